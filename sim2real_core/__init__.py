@@ -1,0 +1,26 @@
+"""Make renders look as if a real camera had taken them. Importing this package loads no torch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from sim2real_core.errors import Sim2RealError
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from sim2real_core.translator import Translator
+
+__all__ = ["Sim2RealError", "load"]
+__version__ = "0.1.0"
+
+
+def load(model: str | Path = "webcam", device: str | None = None, *, compile: bool = False) -> Translator:
+    """Load a preset by name, a model file, or a hub id (`owner/name`).
+
+    `device` defaults to the fastest one present. `compile` runs `torch.compile` once per frame size, which takes
+    tens of seconds and so repays only long jobs.
+    """
+    from sim2real_core.models import load_translator
+
+    return load_translator(model, device, compile)

@@ -1,0 +1,31 @@
+"""The `sim2real` command. Each subcommand imports what it needs only when it runs, so `--help` is instant."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+
+from sim2real_core import __version__
+from sim2real_core.cli import demo, train, translate
+from sim2real_core.errors import Sim2RealError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="sim2real", description="Make renders look as if your camera had taken them.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (demo, translate, train):
+        command.register(commands)
+    options = parser.parse_args(arguments)
+
+    log = logging.getLogger("sim2real_core")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
+    try:
+        options.run(options)
+    except (Sim2RealError, OSError) as error:
+        print(f"sim2real: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

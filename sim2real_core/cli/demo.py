@@ -1,0 +1,35 @@
+"""`sim2real demo`."""
+
+import argparse
+from pathlib import Path
+
+from sim2real_core import load
+from sim2real_core.cli.options import Commands, add_model
+
+RENDERS = Path(__file__).parents[1] / "demo"
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser("demo", help="translate a few renders and write a before/after sheet")
+    parser.add_argument("--out", type=Path, default=Path("sim2real-demo"), metavar="DIR", help="default: sim2real-demo")
+    add_model(parser)
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    import numpy as np
+    from PIL import Image
+
+    from sim2real_core.files import atomic
+    from sim2real_core.sheets import outline, sheet
+
+    translator = load(options.model, options.device)
+    rows = []
+    for path in sorted((RENDERS / "rgb").iterdir()):
+        render, classes = np.array(Image.open(path)), np.array(Image.open(RENDERS / "labels" / f"{path.stem}.png"))
+        photo = translator(render)
+        rows.append((render, photo, outline(photo, classes)))
+    target = options.out / "before-after.png"
+    with atomic(target) as partial:
+        sheet(rows, ("Render", "Translated", "Translated, with the render's labels"), width=640).save(partial)
+    print(f"Wrote {target}")

@@ -1,0 +1,42 @@
+"""What a caller can set per frame. Needs no torch."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+
+from sim2real_core.errors import Sim2RealError
+
+Look = dict[str, float]
+"""The few numbers that keep a sequence consistent. For FD-DB they are the edit parameters."""
+
+MAX_PIXELS = 2**27  # four times 8K
+MAX_SIDE = 2**15
+
+
+@dataclass(frozen=True)
+class Controls:
+    strength: float = 1.0
+    """0 returns the input, 1 the full translation."""
+    seed: int = 0
+    """Picks the grain."""
+    edit_only: bool = False
+    """Leave out FD-DB's free branch."""
+    look: Mapping[str, float] = field(default_factory=dict)
+    """Values to use as given. The model chooses the others from each frame."""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.strength, Real) and 0 <= self.strength <= 1):
+            raise Sim2RealError(f"strength must be between 0 and 1, not {self.strength!r}")
+        if not isinstance(self.seed, Integral):
+            raise Sim2RealError(f"seed must be a whole number, not {self.seed!r}")
+        for name, value in self.look.items():
+            if not (isinstance(value, Real) and math.isfinite(value)):
+                raise Sim2RealError(f"{name} must be a finite number, not {value!r}")
+
+
+def check_size(width: int, height: int) -> None:
+    if min(width, height) < 1:
+        raise Sim2RealError(f"the image is empty ({width}×{height})")
+    if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
+        raise Sim2RealError(f"{width}×{height} is past the limit of {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} a side")

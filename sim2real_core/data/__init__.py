@@ -1,0 +1,1 @@
+"""Files and datasets: what each file is, and how to read and write it."""

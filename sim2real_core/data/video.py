@@ -1,0 +1,122 @@
+"""Videos, frame by frame, with their timing, sound and colour tags kept."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer, OutputContainer
+from av.video.frame import VideoFrame
+from av.video.reformatter import Interpolation
+from av.video.stream import VideoStream
+
+from sim2real_core.controls import check_size
+from sim2real_core.data.images import MARK, mark
+from sim2real_core.errors import Sim2RealError
+from sim2real_core.files import atomic
+
+_ENCODERS: dict[str, tuple[str, dict[str, str]]] = {
+    "h264": ("libx264", {"crf": "14", "preset": "veryfast"}),
+    "hevc": ("libx265", {"crf": "14", "preset": "veryfast", "x265-params": "log-level=error"}),
+    "vp9": ("libvpx-vp9", {"crf": "15", "b": "0", "cpu-used": "5", "row-mt": "1"}),
+    "prores": ("prores_ks", {}),
+    **{lossless: (lossless, {}) for lossless in ("ffv1", "png", "qtrle", "huffyuv", "utvideo")},
+}
+_EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+"""swscale's default shortcuts darken a frame by a level or two."""
+_CONTAINERS = {"format_whitelist": "mov,matroska,avi"}
+"""A playlist under a video's name could otherwise make FFmpeg open other files."""
+_COLOUR_TAGS = ("colorspace", "color_range", "color_primaries", "color_trc")
+
+
+def _add_video_stream(output: OutputContainer, source: VideoStream, first: VideoFrame, suffix: str) -> VideoStream:
+    """The source's codec where it is a good one for the container; otherwise H.264, or VP9 in WebM."""
+    codec = source.codec_context.codec.canonical_name
+    if codec not in _ENCODERS or codec not in output.supported_codecs or suffix == ".webm":
+        codec = "vp9" if suffix == ".webm" else "h264"
+    encoder, options = _ENCODERS[codec]
+    if suffix == ".avi":
+        options = options | {"bf": "0"}  # AVI has no times to put reordered frames back in order
+    stream = output.add_stream(encoder, source.guessed_rate or source.average_rate, options)
+    assert isinstance(stream, VideoStream)
+    stream.width, stream.height = first.width, first.height
+    formats = [item.name for item in av.Codec(encoder, "w").video_formats or ()]
+    odd = first.width % 2 or first.height % 2
+    if first.format.name in formats and not (odd and codec in ("h264", "hevc")):
+        stream.pix_fmt = first.format.name
+    else:
+        usual = "yuv444p" if odd else "yuv420p"
+        stream.pix_fmt = usual if usual in formats else formats[0]
+    if suffix != ".avi":  # which counts in whole frames
+        stream.time_base = stream.codec_context.time_base = source.time_base
+    if source.sample_aspect_ratio:
+        stream.codec_context.sample_aspect_ratio = source.sample_aspect_ratio
+    if first.format.is_rgb == stream.format.is_rgb:
+        for tag in _COLOUR_TAGS:
+            setattr(stream.codec_context, tag, getattr(first, tag))
+    if first.rotation:
+        stream.set_display_rotation(first.rotation)
+    return stream
+
+
+def _twin(frame: VideoFrame, stream: VideoStream, translate: Callable[[np.ndarray], np.ndarray]) -> VideoFrame:
+    parts = frame.format.components
+    deep, alpha = parts[0].bits > 8, any(part.is_alpha for part in parts)
+    layout = (("rgb24", "rgba"), ("rgb48le", "rgba64le"))[deep][alpha]
+    pixels = translate(frame.to_ndarray(format=layout, interpolation=_EXACT))
+    tags = stream.codec_context
+    twin = VideoFrame.from_ndarray(pixels, layout).reformat(
+        format=stream.pix_fmt, dst_colorspace=tags.colorspace, dst_color_range=tags.color_range, interpolation=_EXACT
+    )
+    twin.pts, twin.time_base = frame.pts, frame.time_base
+    return twin
+
+
+def _transcode(
+    source: InputContainer, output: OutputContainer, suffix: str, translate: Callable[[np.ndarray], np.ndarray]
+) -> None:
+    video = source.streams.video[0]
+    video.thread_type = "AUTO"
+    check_size(video.width, video.height)
+    first = next(source.decode(video), None)
+    if first is None:
+        raise Sim2RealError("it has no frames")
+    stream = _add_video_stream(output, video, first, suffix)
+    sounds = {sound.index: output.add_stream_from_template(sound) for sound in source.streams.audio}
+    with av.open(source.name, options=_CONTAINERS) as again:
+        packets = written = 0
+        for packet in again.demux(again.streams.video[0], *again.streams.audio):
+            if packet.stream.index not in sounds:
+                packets += bool(packet.size)
+                for frame in packet.decode():
+                    assert isinstance(frame, VideoFrame)
+                    if packet.is_corrupt or frame.is_corrupt:
+                        raise Sim2RealError(f"it is damaged near frame {packets}")
+                    if source.format.name == "avi" and video.guessed_rate:
+                        frame.pts, frame.time_base = written, 1 / video.guessed_rate
+                    output.mux(stream.encode(_twin(frame, stream, translate)))
+                    written += 1
+            elif packet.dts is not None:
+                packet.stream = sounds[packet.stream.index]
+                output.mux(packet)
+    if packets < video.frames and source.format.name != "avi":  # AVI counts dropped frames too
+        raise Sim2RealError(f"it is cut short after {packets} of {video.frames} frames")
+    output.mux(stream.encode())
+
+
+def translate_video(path: Path, target: Path, translate: Callable[[np.ndarray], np.ndarray], digest: str) -> bool:
+    """Returns False, and writes nothing, if the video is marked as translated already."""
+    try:
+        with av.open(str(path.absolute()), options=_CONTAINERS) as source:
+            if any(value.startswith(MARK) for value in source.metadata.values()):
+                return False
+            if not source.streams.video:
+                raise Sim2RealError("it has no picture")
+            with atomic(target) as partial, av.open(str(partial.absolute()), "w") as output:
+                output.metadata["comment"] = mark(digest)
+                _transcode(source, output, target.suffix.lower(), translate)
+    except (av.FFmpegError, ValueError, Sim2RealError) as error:
+        if isinstance(error, OSError):
+            raise
+        raise Sim2RealError(f"{path}: cannot be translated as a video: {error}") from None
+    return True

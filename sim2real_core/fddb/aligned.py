@@ -1,0 +1,189 @@
+"""Class-aligned training: each class in the renders is made to look like the same class in the photos.
+
+A discriminator that sees whole images learns how the scenes differ, and not how the cameras do.
+"""
+
+import logging
+from collections.abc import Sequence
+from copy import deepcopy
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.optim import Adam
+
+from sim2real_core import modelfile
+from sim2real_core.data.labels import VOID
+from sim2real_core.devices import mixed_precision
+from sim2real_core.errors import Sim2RealError
+from sim2real_core.fddb import losses, pretrained
+from sim2real_core.fddb.critics import ClassCritic, class_weights
+from sim2real_core.fddb.filters import low_pass
+from sim2real_core.fddb.free import STRIDE, LeanBranch
+from sim2real_core.fddb.method import FDDBMethod
+from sim2real_core.fddb.photo_labels import dino_encoder, label_photos, one_hot
+from sim2real_core.fddb.recipes import AlignedRecipe
+from sim2real_core.pixels import luma
+from sim2real_core.training.method import descend
+from sim2real_core.training.pool import ClassCrops, Pool
+
+log = logging.getLogger(__name__)
+
+POINTS_PER_CLASS = 512
+EMA = 0.995
+RENDER_COVER, PHOTO_COVER = 0.9, 0.5
+"""Predicted labels stop short of an object's outline. Scoring renders up to it would make outlines look fake."""
+
+
+def class_distance(fake: Tensor, fake_masks: Tensor, real: Tensor, real_masks: Tensor) -> Tensor:
+    """Sliced Wasserstein distance between each class's pixels, averaged over the classes that both batches show."""
+
+    def points(images: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
+        running = masks.transpose(0, 1).flatten(1).cumsum(1)
+        ranks = torch.rand(len(running), POINTS_PER_CLASS, device=images.device) * running[:, -1:]
+        picks = torch.searchsorted(running, ranks, right=True).clamp(max=running.shape[1] - 1)
+        return images.permute(0, 2, 3, 1).flatten(0, 2)[picks], running[:, -1] >= 64
+
+    (a, in_fake), (b, in_real) = points(fake, fake_masks), points(real, real_masks)
+    shared = in_fake & in_real
+    return (losses.sliced_wasserstein(a, b) * shared).sum() / shared.sum().clamp(min=1)
+
+
+class AlignedMethod(FDDBMethod):
+    updates: Tensor
+
+    def __init__(self, recipe: AlignedRecipe, renders: Pool, photos: Pool, device: torch.device) -> None:
+        super().__init__(recipe, renders, device)
+        self.recipe, self.renders, self.photos, self.classes = recipe, renders, photos, renders.classes
+        self.result = deepcopy(self.generator).requires_grad_(False)
+        self.register_buffer("updates", torch.tensor(0))
+        trained = {"edit": list(self.generator.edit.parameters())}
+        if self.generator.free:
+            self.backbone = pretrained.critic_backbone(recipe.critic_model)
+            self.critic = ClassCritic(self.classes, self.backbone.feature_info.channels())  # type: ignore[union-attr, operator]
+            self.segmenter = nn.Conv2d(recipe.generator.width, self.classes, 1)
+            trained["free"] = [*self.generator.free.parameters(), *self.segmenter.parameters()]
+            trained["critic"] = list(self.critic.parameters())
+        self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.optimizers = {name: Adam(group, betas=(0.5, 0.99), fused=True) for name, group in trained.items()}
+
+    def prepare(self, folder: Path, seconds: float) -> None:
+        if self.classes > 1:
+            path = folder / "photo-labels.safetensors"
+            if not path.exists():
+                encode = dino_encoder(pretrained.label_backbone(self.recipe.label_model), self.device)
+                budget = seconds * self.recipe.label_share
+                labels = label_photos(self.renders, self.photos, encode, self.recipe.label_rounds, budget, self.device)
+                modelfile.write(
+                    path, modelfile.Header(kind="labels"), {str(i): label for i, label in enumerate(labels)}
+                )
+            stored = modelfile.read(path)[1]
+            self.photos = Pool(self.photos.images[: len(stored)], [stored[str(i)] for i in range(len(stored))])
+        self.crops = ClassCrops(self.renders, self.recipe.side), ClassCrops(self.photos, self.recipe.side)
+        self.shared = sorted(self.crops[0].anchors.keys() & self.crops[1].anchors.keys())
+        if not self.shared:
+            raise Sim2RealError("none of the renders' classes was found in the photos; try --recipe conservative")
+        if self.classes > 1:
+            log.info("Found %d of %d classes in %d photos.", len(self.shared), self.classes, len(self.photos.images))
+
+    def step(self, progress: float, rng: np.random.Generator) -> dict[str, Tensor]:
+        classes = np.resize(rng.permutation(self.shared), self.recipe.batch).tolist()
+        (x, labels, sources), (real, real_labels, _) = (crops.sample(classes, rng, self.device) for crops in self.crops)
+        masks, real_masks = one_hot(labels, self.classes), one_hot(real_labels, self.classes)
+        # A class that the photos lack has nothing to be compared with.
+        masks[:, [value for value in range(self.classes) if value not in self.shared]] = 0
+
+        free = self.generator.free
+        edit_end = 1.0 if free is None else self.recipe.edit_share * self.recipe.generator.use_edit
+        editing = progress < edit_end
+        self.stage = "edit" if editing else "free"
+        remaining = 1 - progress / edit_end if editing else (1 - progress) / (1 - edit_end)
+        for optimizer in self.optimizers.values():
+            optimizer.param_groups[0]["lr"] = self.recipe.learning_rate * min(1.0, 2.5 * remaining) * (1 + editing)
+
+        with torch.set_grad_enabled(editing):
+            theta = self.parameters_for(sources)
+            y_edit = self.generator.base(x, theta, torch.randn_like(x))
+        if editing:
+            return self._edit_step(theta, y_edit, masks, real, real_masks)
+        assert isinstance(free, LeanBranch)
+        return self._free_step(free, x, labels, y_edit, masks, real, real_masks)
+
+    def _edit_step(
+        self, theta: Tensor, y_edit: Tensor, masks: Tensor, real: Tensor, real_masks: Tensor
+    ) -> dict[str, Tensor]:
+        def described(images: Tensor) -> Tensor:
+            """Colour, and the fine detail that tells blur and grain."""
+            grey = luma(images)
+            return torch.cat([images, 2 * (grey - low_pass(grey, 0.7))], dim=1)
+
+        terms = {
+            "colour": class_distance(described(y_edit), masks, described(real), real_masks),
+            "edit": losses.edit_regulariser(theta, self.generator.edit.identity),
+        }
+        descend(self.optimizers["edit"], terms["colour"] + self.recipe.weights.edit * terms["edit"])
+        self.result.edit.load_state_dict(self.generator.edit.state_dict())
+        return terms
+
+    def _free_step(
+        self,
+        free: LeanBranch,
+        x: Tensor,
+        labels: Tensor,
+        y_edit: Tensor,
+        masks: Tensor,
+        real: Tensor,
+        real_masks: Tensor,
+    ) -> dict[str, Tensor]:
+        weights = self.recipe.weights
+        with mixed_precision(self.device, training=True):
+            few_real = real[: max(1, len(real) // 4)]
+            trunk = free.encode(torch.cat([x, few_real]))
+            change, change_to_real = free.decode(torch.cat([x, few_real]), trunk).split(len(x))
+            y = self.generator.fuse(x, y_edit, change)
+            features = self._features(y)
+            with torch.no_grad():
+                base_features, real_features = self._features(y_edit), self._features(real)
+            terms = {
+                "gan": self._adversarial(self.critic(y, features), masks, RENDER_COVER, real=True),
+                "content": F.l1_loss(y, y_edit),
+                "features": losses.feature_distance(features, base_features),
+                "identity": change_to_real.abs().mean(),  # Eq. 10
+            }
+            if weights.segment:
+                # Naming each pixel's class teaches the branch, far sooner than the critic can, what it is looking at.
+                coarse = labels[:, STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]
+                wrong = F.cross_entropy(self.segmenter(trunk[: len(x)]), coarse, ignore_index=VOID, reduction="none")
+                terms["segment"] = wrong.mean()
+        if weights.colour:
+            terms["colour"] = class_distance(y, masks, real, real_masks)
+        if weights.anchor:
+            terms["anchor"] = losses.low_frequency_anchor(y, y_edit)
+        if weights.halo:
+            terms["halo"] = losses.halo(y, y_edit, x)
+        descend(self.optimizers["free"], losses.weighted_sum(terms, weights.model_dump()))
+
+        with mixed_precision(self.device, training=True):
+            on_fake = self._adversarial(
+                self.critic(y.detach(), [maps.detach() for maps in features]), masks, RENDER_COVER, real=False
+            )
+            terms["critic"] = on_fake + self._adversarial(
+                self.critic(real, real_features), real_masks, PHOTO_COVER, real=True
+            )
+        descend(self.optimizers["critic"], terms["critic"])
+
+        self.updates += 1
+        rate = (9 / (9 + self.updates)).clamp(min=1 - EMA)
+        for average, current in zip(self.result.parameters(), self.generator.parameters(), strict=True):
+            average.lerp_(current.detach(), rate)
+        return terms
+
+    def _features(self, images: Tensor) -> list[Tensor]:
+        return self.backbone(((images - 0.45) / 0.225).contiguous(memory_format=torch.channels_last))
+
+    @staticmethod
+    def _adversarial(logits: Sequence[Tensor], masks: Tensor, cover: float, *, real: bool) -> Tensor:
+        weights = {size: class_weights(masks, size, cover) for size in {scores.shape[2:] for scores in logits}}
+        return torch.stack([losses.logistic(s, real=real, weights=weights[s.shape[2:]]) for s in logits]).mean()

@@ -1,0 +1,66 @@
+"""The generator's configuration, as stored in a model file."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Range = tuple[float, float]
+
+IDENTITY = {
+    "red": 1.0,
+    "green": 1.0,
+    "blue": 1.0,
+    "exposure": 0.0,
+    "contrast": 1.0,
+    "saturation": 1.0,
+    "blur": 0.0,
+    "grain": 0.0,
+    "grain_size": 0.0,
+}
+"""The edit parameters in their order, each with the value at which it changes nothing."""
+
+
+class Settings(BaseModel):
+    """Typed settings in which a misspelt name is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class EditConfig(Settings):
+    """The edit branch: what each parameter may range over, and how it is predicted."""
+
+    white_balance: Range = (0.7, 1.4)
+    exposure: Range = (-1.0, 1.0)
+    contrast: Range = (0.6, 1.6)
+    saturation: Range = (0.6, 1.6)
+    blur: Range = (0.0, 1.0)
+    grain: Range = (0.0, 0.015)
+    grain_size: Range = (0.0, 1.0)
+    thumbnail: Annotated[int, Field(ge=16, le=512)] = 64
+    """The predictor sees the whole frame at this size, so its answer does not depend on resolution."""
+    instance_norm: bool = False
+    """The paper's predictor normalises each image, which hides its exposure and colour cast."""
+
+    @property
+    def ranges(self) -> dict[str, Range]:
+        return {name: getattr(self, name, self.white_balance) for name in IDENTITY}
+
+    @model_validator(mode="after")
+    def _check_ranges(self) -> Self:
+        for name, (low, high) in self.ranges.items():
+            floor = 0.01 if name in ("red", "green", "blue") else -8 if name == "exposure" else 0
+            if not floor <= low <= high <= 8:
+                raise ValueError(f"the range of {name} must rise, within {floor} to 8")
+        return self
+
+
+class GeneratorConfig(Settings):
+    edit: EditConfig = EditConfig()
+    free: Literal["lean", "paper", "none"] = "lean"
+    width: Annotated[int, Field(ge=4, le=128)] = 64
+    blocks: Annotated[int, Field(ge=1, le=16)] = 6
+    high_pass: Annotated[float, Field(ge=0, le=32)] = 0.0
+    """σ of Eq. 2 in pixels. 0 lets the free branch change every frequency."""
+    headroom: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    """The share of a value's distance from black and from white that always remains. 0 is the paper's hard clip."""
+    use_edit: bool = True

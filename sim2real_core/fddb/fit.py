@@ -1,0 +1,79 @@
+"""From two folders to a trained FD-DB model."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from sim2real_core.data.labels import find_labels
+from sim2real_core.data.layout import Entry, describe, survey
+from sim2real_core.devices import pick_device
+from sim2real_core.errors import Sim2RealError
+from sim2real_core.fddb.aligned import AlignedMethod
+from sim2real_core.fddb.paper import PaperMethod
+from sim2real_core.fddb.recipes import AlignedRecipe, load_recipe
+from sim2real_core.training.loop import Loop, Run
+from sim2real_core.training.pool import load_pool
+
+log = logging.getLogger(__name__)
+
+MAX_SHORT_SIDE = 1080
+
+
+def _colour_images(root: Path, entries: Sequence[Entry]) -> list[Path]:
+    if unclear := [entry for entry in entries if entry.role == "unclear"]:
+        log.warning("Leaving out of %s:\n%s", root, describe(unclear))
+    images = [root / entry.path for entry in entries if entry.role == "translate" and entry.is_image]
+    if not images:
+        raise Sim2RealError(f"{root}: holds no colour images")
+    return images
+
+
+def fit(
+    sim: Path, real: Path, run: Run, recipe_source: str | Path | None = None, device_name: str | None = None
+) -> str:
+    """Train and write `run.out`. Returns what was learned, in camera terms. Labels under `real` are never read."""
+    device = pick_device(device_name)
+    recipe = load_recipe(recipe_source or "aligned")
+    sim_entries = survey(sim)
+    render_paths, photo_paths = _colour_images(sim, sim_entries), _colour_images(real, survey(real))
+    labels = {}
+    if isinstance(recipe, AlignedRecipe) and recipe.use_labels:
+        labels = find_labels(sim, sim_entries)
+        if labels:
+            log.info("%d of %d renders have labels.", len(labels), len(render_paths))
+            render_paths = list(labels)
+        elif recipe_source:
+            raise Sim2RealError(
+                f"{sim}: has no masks, BOP, COCO or YOLO polygons, which the recipe {recipe_source} needs"
+            )
+
+    renders = load_pool(render_paths, labels, (recipe.side, MAX_SHORT_SIDE), recipe.max_images)
+    # Large photos come down to the renders' scale, where blur and grain mean the same.
+    photos = load_pool(photo_paths, {}, (recipe.side, renders.short_side), recipe.max_images)
+    if not recipe_source and renders.classes < 2:
+        log.info("The renders have no classes to align, so the conservative recipe is used.")
+        recipe = load_recipe("conservative")
+    log.info("Training on %d renders and %d photos, on %s.", len(renders.images), len(photos.images), device)
+
+    fingerprint = hashlib.sha256(f"{recipe.model_dump_json()} {run.seed}".encode())
+    for tensor in (*renders.images, *renders.labels, *photos.images):
+        fingerprint.update(tensor.numpy().data)
+    torch.manual_seed(run.seed)
+    method = (
+        AlignedMethod(recipe, renders, photos, device)
+        if isinstance(recipe, AlignedRecipe)
+        else PaperMethod(recipe, renders, photos, device)
+    )
+    record = {
+        "method": "aligned" if isinstance(recipe, AlignedRecipe) else "paper",
+        "recipe": recipe.model_dump(exclude={"generator"}),
+        "renders": len(renders.images),
+        "photos": len(photos.images),
+        "classes": renders.classes,
+        "device": device.type,
+    }
+    Loop(method, run, recipe.steps, fingerprint.hexdigest(), record).train()
+    return method.summary()

@@ -1,0 +1,149 @@
+"""How FD-DB is trained: the settings of both methods, the built-in recipes, and recipe files."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError, model_validator
+
+from sim2real_core.errors import Sim2RealError
+from sim2real_core.fddb.config import EditConfig, GeneratorConfig, Settings
+from sim2real_core.fddb.filters import radius
+from sim2real_core.modelfile import explain
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Recipe(Settings):
+    generator: GeneratorConfig = GeneratorConfig()
+    steps: PositiveInt = 20_000
+    """Training ends here if `--minutes` has not ended it before."""
+    batch: Annotated[int, Field(ge=1, le=256)] = 16
+    side: Annotated[int, Field(ge=32, le=1024, multiple_of=4)] = 96
+    """Of a training image, in pixels."""
+    edit_share: Share = 0.03
+    """The most of the run that the edit stage may take."""
+    learning_rate: PositiveFloat = 5e-4
+    max_images: PositiveInt = 2000
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.generator.use_edit and self.generator.free == "none":
+            raise ValueError("the generator needs at least one branch")
+        if radius(max(self.generator.high_pass, self.generator.edit.blur[1])) >= self.side:
+            raise ValueError("side must be more than three times high_pass and blur")
+        return self
+
+
+class AlignedWeights(Settings):
+    gan: NonNegativeFloat = 1.0
+    colour: NonNegativeFloat = 4.0
+    content: NonNegativeFloat = 1.0
+    features: NonNegativeFloat = 1.0
+    identity: NonNegativeFloat = 2.0
+    segment: NonNegativeFloat = 0.5
+    anchor: NonNegativeFloat = 0.0
+    halo: NonNegativeFloat = 0.0
+    edit: NonNegativeFloat = 0.005
+
+
+class AlignedRecipe(Recipe):
+    """Compares each class in the renders with the same class in the photos."""
+
+    weights: AlignedWeights = AlignedWeights()
+    use_labels: bool = True
+    label_share: Share = 0.15
+    """The most of the run that goes to computing features for labelling the photos."""
+    label_rounds: PositiveInt = 4
+    label_model: str = "facebook/dinov2-small"
+    critic_model: str = "resnet18.a1_in1k"
+
+    @model_validator(mode="after")
+    def _check_branch(self) -> Self:
+        if self.generator.free == "paper":
+            raise ValueError('the paper\'s free branch is trained by base = "paper"')
+        return self
+
+
+class PaperWeights(Settings):
+    """λ of Eq. 11. The paper gives no values, so these are those of its authors' release."""
+
+    gan: NonNegativeFloat = 1.0
+    nce: NonNegativeFloat = 1.0
+    identity: NonNegativeFloat = 10.0
+    edit: NonNegativeFloat = 1.0
+    anchor: NonNegativeFloat = 2.25
+
+
+class Switch(Settings):
+    """When the edit stage counts as settled."""
+
+    window: Annotated[int, Field(ge=2, le=100_000)] = 1000
+    every: PositiveInt = 5
+    patience: PositiveInt = 5
+    parameter_share: float = 0.8
+    relative: float = 0.3
+    absolute: float = 0.2
+    loss: float = 0.1
+
+
+class PaperRecipe(Recipe):
+    generator: GeneratorConfig = GeneratorConfig(
+        edit=EditConfig(exposure=(-0.5, 0.5), blur=(0, 3), grain=(0, 0.2), thumbnail=180, instance_norm=True),
+        free="paper",
+        blocks=9,
+        high_pass=8,
+        headroom=0,
+    )
+    batch: Annotated[int, Field(ge=1, le=256)] = 8
+    side: Annotated[int, Field(ge=32, le=1024, multiple_of=4)] = 180
+    edit_share: Share = 0.25
+    learning_rate: PositiveFloat = 2e-4
+    weights: PaperWeights = PaperWeights()
+    switch: Switch = Switch()
+
+    @model_validator(mode="after")
+    def _check_branch(self) -> Self:
+        if self.generator.free == "lean":
+            raise ValueError('the lean free branch is trained by base = "aligned"')
+        return self
+
+
+BUILT_IN: dict[str, AlignedRecipe | PaperRecipe] = {
+    "aligned": AlignedRecipe(),
+    # With no classes to compare, a difference in colour may be the scene's and not the camera's.
+    "conservative": AlignedRecipe(
+        use_labels=False,
+        generator=GeneratorConfig(
+            edit=EditConfig(white_balance=(0.97, 1.03), exposure=(-0.3, 0.3), contrast=(0.9, 1.15), saturation=(1, 1)),
+            high_pass=2,
+        ),
+        weights=AlignedWeights(colour=0, segment=0, content=4, identity=6, anchor=10, halo=20),
+    ),
+    "paper": PaperRecipe(),
+}
+
+
+def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    nested = {key for key, value in changes.items() if isinstance(value, dict) and isinstance(base.get(key), dict)}
+    return base | changes | {key: _merge(base[key], changes[key]) for key in nested}
+
+
+def load_recipe(source: str | Path) -> AlignedRecipe | PaperRecipe:
+    """A built-in recipe by name, or a TOML file that names one as its `base` and changes some of its settings."""
+    if source in BUILT_IN:
+        return BUILT_IN[str(source)]
+    known = ", ".join(BUILT_IN)
+    try:
+        changes = tomllib.loads(Path(source).read_text("utf-8-sig"))
+    except FileNotFoundError:
+        raise Sim2RealError(f"{source}: no such recipe file, and not a built-in recipe ({known})") from None
+    except (ValueError, RecursionError) as error:
+        raise Sim2RealError(f"{source}: not a UTF-8 TOML file: {error}") from None
+    base = BUILT_IN.get(str(changes.pop("base", "aligned")))
+    if base is None:
+        raise Sim2RealError(f"{source}: base must be one of {known}")
+    try:
+        return base.model_validate(_merge(base.model_dump(), changes))
+    except ValidationError as error:
+        raise Sim2RealError(f"{source}: {explain(error)}") from None

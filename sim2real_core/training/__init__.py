@@ -1,0 +1,1 @@
+"""What every trainer shares: images in memory, the loop, checkpoints and recipes."""

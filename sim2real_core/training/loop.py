@@ -1,0 +1,169 @@
+"""The one training loop: time budget, progress, curves, sheets, checkpoints and resume."""
+
+import logging
+import math
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+from sim2real_core import __version__, modelfile
+from sim2real_core.errors import Sim2RealError
+from sim2real_core.files import atomic, exclusive
+from sim2real_core.sheets import sheet
+from sim2real_core.training import checkpoint
+from sim2real_core.training.method import Method
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Run:
+    out: Path
+    minutes: float
+    seed: int = 0
+    overwrite: bool = False
+    started: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        if not 0 < self.minutes < math.inf:
+            raise Sim2RealError(f"--minutes must be more than 0, not {self.minutes}")
+        if not 0 <= self.seed < 2**32:
+            raise Sim2RealError(f"--seed must be from 0 to {2**32 - 1}, not {self.seed}")
+        if self.out.is_dir():
+            raise Sim2RealError(f"{self.out}: is a folder; --out names the model file")
+        if self.out.exists() and not self.overwrite:
+            raise Sim2RealError(f"{self.out}: already exists; pass --overwrite to replace it")
+
+    @property
+    def folder(self) -> Path:
+        return self.out.with_name(self.out.name.removesuffix(".safetensors") + ".run")
+
+
+@contextmanager
+def _stop_requests() -> Iterator[threading.Event]:
+    """Turn Ctrl-C and SIGTERM into a flag, so that a checkpoint is never taken in mid-step."""
+    stop = threading.Event()
+    in_main = threading.current_thread() is threading.main_thread()
+    signals = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    previous = {number: signal.signal(number, lambda *_: stop.set()) for number in signals}
+    try:
+        yield stop
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+class Loop:
+    """Trains `method` until the time or the steps run out. `record` goes into the model file."""
+
+    def __init__(self, method: Method, run: Run, max_steps: int, fingerprint: str, record: dict[str, Any]) -> None:
+        self.method, self.run, self.max_steps, self.record = method, run, max_steps, record
+        self.position = checkpoint.Position(fingerprint)
+        self.work = run.folder / "resume"
+        self.checkpoint = self.work / "checkpoint.safetensors"
+        self.last_good = run.folder / "last-good.safetensors"
+
+    def train(self) -> None:
+        with exclusive(self.run.folder):
+            self._resume_or_start()
+            earlier, budget = self.position.seconds, self.run.minutes * 60
+            self.method.prepare(self.work, budget)
+            self.position.seconds = earlier + time.monotonic() - self.run.started
+            # A slow start, such as a download, must not leave the model untrained.
+            deadline = budget if self.position.steps else max(budget, self.position.seconds + budget / 2)
+            with SummaryWriter(str(self.run.folder / "curves"), purge_step=self.position.steps + 1) as curves:
+                self._steps(deadline, curves)
+            self._check_weights()
+            self._write_sheet()
+            self._write_model(self.run.out)
+            shutil.rmtree(self.work, ignore_errors=True)
+            self.last_good.unlink(missing_ok=True)
+
+    def _resume_or_start(self) -> None:
+        if self.checkpoint.exists():
+            try:
+                self.position = checkpoint.restore(self.checkpoint, self.method, self.position.fingerprint)
+                log.info("Resuming at step %d, after %.1f minutes.", self.position.steps, self.position.seconds / 60)
+                return
+            except Sim2RealError:
+                if not self.run.overwrite:
+                    raise
+        for name in ("resume", "curves", "sheets"):
+            shutil.rmtree(self.run.folder / name, ignore_errors=True)
+        self.last_good.unlink(missing_ok=True)
+        checkpoint.save(self.checkpoint, self.method, self.position)
+
+    def _steps(self, deadline: float, curves: SummaryWriter) -> None:
+        position, clock = self.position, time.monotonic()
+        interval, saved_at = min(CHECKPOINT_SECONDS, deadline / 8), position.seconds
+        layout = "{percentage:3.0f}%|{bar}| {desc}"
+        with _stop_requests() as stop, tqdm(total=1.0, bar_format=layout, mininterval=1, miniters=0) as bar:
+            while position.progress < 1:
+                rng = np.random.default_rng([self.run.seed, position.steps])
+                torch.manual_seed(int(rng.integers(2**63)))
+                losses = self.method.step(position.progress, rng)
+                values = dict(
+                    zip(losses, torch.stack([t.detach().float() for t in losses.values()]).tolist(), strict=True)
+                )
+                if broken := [name for name, value in values.items() if not math.isfinite(value)]:
+                    raise self._diverged(f"the {broken[0]} loss")
+
+                took = time.monotonic() - clock
+                clock += took
+                by_time = took / max(deadline - position.seconds, 1e-9)
+                share = min(1.0, max(by_time, 1 / max(self.max_steps - position.steps, 1)))  # of what was left
+                position.progress = 1.0 if share == 1 else position.progress + (1 - position.progress) * share
+                position.steps += 1
+                position.seconds += took
+
+                if position.steps % 10 == 1:
+                    for name, value in values.items():
+                        curves.add_scalar(f"{self.method.stage}/{name}", value, position.steps)
+                left = tqdm.format_interval(took / share - took)
+                bar.set_description_str(f"{self.method.stage}, step {position.steps}, {left} left", refresh=False)
+                bar.update(position.progress - bar.n)
+                if stop.is_set() or position.seconds - saved_at > interval:
+                    self._save()
+                    saved_at = position.seconds
+                if stop.is_set():
+                    log.info("\nStopped at step %d. The same command resumes.", position.steps)
+                    raise KeyboardInterrupt
+
+    def _diverged(self, what: str) -> Sim2RealError:
+        kept = f"The last good model is {self.last_good}" if self.last_good.exists() else "No good model was reached"
+        return Sim2RealError(f"{what} stopped being finite at step {self.position.steps + 1}. {kept}.")
+
+    def _check_weights(self) -> None:
+        if not all(parameter.isfinite().all() for parameter in self.method.parameters()):
+            raise self._diverged("the weights")
+
+    def _save(self) -> None:
+        self._check_weights()
+        checkpoint.save(self.checkpoint, self.method, self.position)
+        self._write_model(self.last_good)
+        self._write_sheet()
+
+    def _write_model(self, path: Path) -> None:
+        config, tensors = self.method.export()
+        progress = {"steps": self.position.steps, "minutes": round(self.position.seconds / 60, 2)}
+        record = {**self.record, **progress, "seed": self.run.seed, "version": __version__}
+        modelfile.write(path, modelfile.Header(kind=self.method.kind, config=config, training=record), tensors)
+
+    def _write_sheet(self) -> None:
+        translator = self.method.translator()
+        inputs = [image.permute(1, 2, 0).numpy() for image in self.method.previews]
+        with atomic(self.run.folder / "sheets" / f"{self.position.steps:06d}.jpg") as path:
+            sheet([(image, translator(image)) for image in inputs], ("Before", "After")).save(path, quality=92)

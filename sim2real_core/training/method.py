@@ -1,0 +1,49 @@
+"""What a way of training supplies to the shared loop."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sim2real_core.translator import Translator
+
+
+class Method(nn.Module, ABC):
+    """All that must survive a restart is in `state_dict()` and `optimizers`."""
+
+    kind: str
+    """The model file's kind."""
+    optimizers: dict[str, torch.optim.Optimizer]
+    stage: str
+    """Shown beside the progress bar."""
+    previews: list[Tensor]
+    """3×H×W uint8 inputs for the before/after sheets."""
+
+    def prepare(self, folder: Path, seconds: float) -> None:
+        """Work before the first step, for a run of `seconds` in all. What is costly is kept in `folder`."""
+
+    @abstractmethod
+    def step(self, progress: float, rng: np.random.Generator) -> dict[str, Tensor]:
+        """One update, at `progress` from 0 to 1. Returns the losses."""
+
+    @abstractmethod
+    def export(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """The configuration and weights of the model so far."""
+
+    @abstractmethod
+    def translator(self) -> Translator:
+        """A copy of the model so far, as users will run it."""
+
+    @abstractmethod
+    def summary(self) -> str:
+        """What was learned, for the user."""
+
+
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+    """One step on `loss`. Gradients are computed only for this optimizer's parameters."""
+    optimizer.zero_grad()
+    loss.backward(inputs=[parameter for group in optimizer.param_groups for parameter in group["params"]])
+    optimizer.step()

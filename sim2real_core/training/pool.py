@@ -1,0 +1,136 @@
+"""Training images held in memory, and batches cut from them."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from sim2real_core.data.images import read_image
+from sim2real_core.data.labels import VOID, LabelReader
+from sim2real_core.errors import Sim2RealError
+from sim2real_core.pixels import Pixels
+from sim2real_core.threads import read_ahead
+
+log = logging.getLogger(__name__)
+
+MAX_POOL_PIXELS = 2**28
+MAX_CLASSES = 64
+ANCHORS_PER_IMAGE = 32
+
+
+@dataclass
+class Pool:
+    images: list[Tensor]
+    """3×H×W uint8, of any sizes."""
+    labels: list[Tensor]
+    """H×W int8 classes counted from 0, or `VOID`. Without labels, all is class 0."""
+
+    @property
+    def classes(self) -> int:
+        return max(int(label.max()) for label in self.labels) + 1
+
+    @property
+    def short_side(self) -> int:
+        return int(np.median([min(image.shape[1:]) for image in self.images]))
+
+
+def _upright(image: Image.Image, orientation: int) -> Image.Image:
+    image.getexif()[0x0112] = orientation
+    return ImageOps.exif_transpose(image)
+
+
+def _load(path: Path, reader: LabelReader | None, sides: tuple[int, int]) -> tuple[Tensor, np.ndarray]:
+    file = read_image(path)
+    if not file.layers:
+        raise Sim2RealError(f"{path}: it has no colour channels")
+    pixels = file.layers[0]
+    rgb = Pixels(pixels).colour(torch.device("cpu"))[0].mul(255).round().byte()
+    image = Image.fromarray(rgb.permute(1, 2, 0).numpy())
+    classes = reader(image.size) if reader else np.zeros(pixels.shape[:2], np.int32)
+    if pixels.shape[2] in (2, 4):
+        classes[pixels[..., -1] == 0] = VOID
+    scale = np.clip(min(image.size), *sides) / min(image.size)
+    size = round(image.width * scale), round(image.height * scale)
+    image = _upright(image.resize(size, Image.Resampling.LANCZOS), file.orientation)
+    label = _upright(Image.fromarray(classes).resize(size, Image.Resampling.NEAREST), file.orientation)
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous(), np.array(label)
+
+
+def _renumber(maps: Sequence[np.ndarray]) -> list[Tensor]:
+    """Count the largest classes from 0. The value 255 is void, except in black-and-white masks."""
+    area: dict[int, int] = {}
+    for classes in maps:
+        for value, count in zip(*np.unique(classes[::2, ::2], return_counts=True), strict=True):
+            area[int(value)] = area.get(int(value), 0) + int(count)
+    area.pop(VOID, None)
+    if area.keys() - {0, 255} and max(area) == 255:
+        area.pop(255)
+    kept = np.array(sorted(sorted(area, key=area.__getitem__)[-MAX_CLASSES:]) or [0], np.int32)
+    numbered = []
+    for classes in maps:
+        index = np.searchsorted(kept, classes).clip(max=len(kept) - 1)
+        numbered.append(torch.from_numpy(np.where(kept[index] == classes, index, VOID).astype(np.int8)))
+    return numbered
+
+
+def load_pool(paths: Sequence[Path], labels: Mapping[Path, LabelReader], sides: tuple[int, int], limit: int) -> Pool:
+    """Up to `limit` images, as many as fit in memory, each scaled so that its short side is within `sides`."""
+    order = [paths[index] for index in np.random.RandomState(0).permutation(len(paths))[:limit]]
+    images, maps, pixels = [], [], 0
+    for image, classes in read_ahead(lambda path: _load(path, labels.get(path), sides), order):
+        images.append(image)
+        maps.append(classes)
+        if (pixels := pixels + classes.size) >= MAX_POOL_PIXELS:
+            break
+    if len(images) < len(paths):
+        log.info("Using a random %d of %d images.", len(images), len(paths))
+    return Pool(images, _renumber(maps))
+
+
+def to_batch(images: Sequence[Tensor], device: torch.device) -> Tensor:
+    return torch.stack(list(images)).to(device, non_blocking=device.type == "cuda").float().div_(255)
+
+
+def resized(pool: Pool, side: int) -> Tensor:
+    """All of the pool's images as one N×3×side×side uint8 tensor."""
+    return torch.cat(
+        [F.interpolate(image[None], (side, side), mode="bilinear", antialias=True) for image in pool.images]
+    )
+
+
+class ClassCrops:
+    """Square crops near a pixel of a class drawn uniformly, so that small objects count as much as the backdrop."""
+
+    def __init__(self, pool: Pool, side: int) -> None:
+        self.pool, self.side = pool, side
+        rng = np.random.default_rng(0)
+        anchors: dict[int, list[np.ndarray]] = {}
+        for index, label in enumerate(pool.labels):
+            coarse = label[::4, ::4].numpy()
+            for value in np.unique(coarse[coarse != VOID]):
+                spots = np.argwhere(coarse == value)
+                spots = rng.choice(spots, min(len(spots), ANCHORS_PER_IMAGE)) * 4
+                anchors.setdefault(int(value), []).append(np.insert(spots, 0, index, axis=1))
+        self.anchors = {value: np.concatenate(spots) for value, spots in sorted(anchors.items())}
+
+    def sample(
+        self, classes: Sequence[int], rng: np.random.Generator, device: torch.device
+    ) -> tuple[Tensor, Tensor, list[int]]:
+        """One crop for each of `classes`: the images, their labels, and which image each came from."""
+        images, labels, sources = [], [], []
+        for value in classes:
+            index, *centre = rng.choice(self.anchors[value])
+            image, label = self.pool.images[index], self.pool.labels[index]
+            corner = np.array(centre) - rng.integers(self.side // 4, 3 * self.side // 4, size=2)
+            top, left = np.clip(corner, 0, np.array(label.shape) - self.side)
+            window, flip = (..., slice(top, top + self.side), slice(left, left + self.side)), [-1] * rng.integers(2)
+            images.append(image[window].flip(flip))
+            labels.append(label[window].flip(flip))
+            sources.append(int(index))
+        return to_batch(images, device), torch.stack(labels).to(device).long(), sources

@@ -1,0 +1,88 @@
+"""Pictures, models and processes for the tests."""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from sim2real_core import modelfile
+from sim2real_core.fddb.generator import Generator
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "sim2real_core"]
+
+
+def picture(height=48, width=64, seed=0):
+    """Smooth colours with fine texture, H×W×3 uint8."""
+    rng = np.random.default_rng(seed)
+    smooth = Image.fromarray(rng.integers(30, 225, (5, 6, 3), np.uint8)).resize((width, height), Image.BILINEAR)
+    return (np.array(smooth) + rng.integers(-8, 9, (height, width, 3))).astype(np.uint8)
+
+
+def batch(count=2, side=48, seed=0):
+    return torch.stack([torch.from_numpy(picture(side, side, seed + i)).permute(2, 0, 1) for i in range(count)]) / 255
+
+
+def class_map(height=48, width=64):
+    classes = np.zeros((height, width), np.uint8)
+    classes[8:24, 8:32], classes[28:44, 36:60] = 1, 2
+    return classes
+
+
+def normal_map(side=64):
+    x, y = np.meshgrid(*[np.linspace(-0.6, 0.6, side)] * 2)
+    return ((np.dstack([x, y, np.sqrt(1 - x * x - y * y)]) + 1) * 127.5).round().astype(np.uint8)
+
+
+def depth_map(side=64):
+    return np.add.outer(np.arange(side) * 40, np.arange(side) * 7).astype(np.uint16) + 500
+
+
+def put(path, content, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, np.ndarray):
+        Image.fromarray(content).save(path, **options)
+    else:
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def pixels(path):
+    return np.array(Image.open(path))
+
+
+def gap(a, b):
+    return np.abs(np.asarray(a, float) - np.asarray(b, float))
+
+
+def tree(folder):
+    """The bytes of each visible file."""
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("."))
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def lively(config, seed=0):
+    """A generator with noise added to its weights, since a new one changes nothing."""
+    torch.manual_seed(seed)
+    generator = Generator(config)
+    with torch.no_grad():
+        for parameter in generator.parameters():
+            parameter.add_(0.02 * torch.randn_like(parameter))
+        generator.edit.predictor[-1].bias[3:8] += torch.tensor([-0.4, 0.3, 0.8, 1.0, 2.5])
+    return generator
+
+
+def save_model(path, generator):
+    header = modelfile.Header(kind="fddb", config=generator.config.model_dump(), training={"steps": 1})
+    modelfile.write(path, header, generator.state_dict())
+    return path
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
