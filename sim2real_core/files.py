@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from sim2real_core.errors import Sim2RealError
 
 PARTIAL_PREFIX = ".sim2real-partial-"
@@ -35,6 +33,8 @@ def atomic(path: Path, *, durable: bool = False) -> Iterator[Path]:
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Keep other jobs out of `folder`, and clear away what a killed one left half written."""
+    from filelock import FileLock, Timeout  # Blender uses this module too, and has no filelock
+
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".sim2real-lock")
     try:

@@ -3,6 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -66,6 +67,12 @@ class Translator(ABC):
             raise Sim2RealError(f"a look comes from one frame, not {len(pixels)}")
         with self._lock, torch.no_grad():
             return self._look(pixels.colour(self.device))
+
+    def complete(self, image: Picture, controls: Controls) -> Controls:
+        """`controls`, with what their look leaves open chosen from `image`."""
+        if self.look_limits.keys() <= controls.look.keys():
+            return controls
+        return replace(controls, look={**self.look(image), **controls.look})
 
     def check(self, controls: Controls) -> None:
         """Refuse a look that this model cannot apply."""

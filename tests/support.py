@@ -1,10 +1,13 @@
 """Pictures, models and processes for the tests."""
 
+import os
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+import psutil
+import pytest
 import torch
 from PIL import Image
 
@@ -86,3 +89,20 @@ def wait_for(condition, seconds=180):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.01)
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def host_python(name):
+    """An environment from `scripts/setup tests`, which leaves out those whose Python the machine lacks."""
+    python = ROOT / f".venv-{name}/bin/python"
+    if not python.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"no .venv-{name}: it needs Python 3.11, or 3.7 for python37"
+        )
+    return python

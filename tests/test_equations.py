@@ -127,9 +127,9 @@ def test_the_papers_networks_have_its_shapes():
     assert PatchGAN()(batch(1, 64)).shape == (1, 1, 4, 4)
 
 
-def test_the_lean_branch_draws_no_grid_on_a_flat_image():
-    free = lively(GeneratorConfig(width=8, blocks=2)).free
-    change = free(torch.full((1, 3, 96, 96), 0.7))[..., 32:64, 32:64]
+def test_the_lean_branch_draws_no_grid_and_no_border_on_a_flat_image():
+    free = lively(GeneratorConfig(width=8, blocks=2)).free.eval()
+    change = free(torch.full((1, 3, 96, 96), 0.7))
     assert change.abs().max() > 0.005
     assert change.std((2, 3)).max() < 1e-6
 
@@ -184,9 +184,11 @@ def test_the_regulariser_is_zero_at_no_change_and_rises_with_each_parameter(name
     close(losses.edit_regulariser(theta(**{name: IDENTITY[name] + 0.3}), theta(1)[0]), 0.3 * (0.6 / 9 + extra))
 
 
-def test_the_halo_loss_counts_only_what_is_drawn_on_flat_ground():
-    flat = torch.full((2, 3, 48, 48), 0.5)
-    assert losses.halo(batch() + 0.1, batch(), batch()) < 0.003 < 0.09 < losses.halo(flat + 0.1, flat, flat)
+def test_the_detail_gate_shuts_out_the_free_branch_on_flat_ground():
+    generator, x = Generator(GeneratorConfig(width=4, blocks=1, detail_gate=0.005)), batch()
+    x[..., 24:] = 0.5
+    change = generator.fuse(x, x, torch.full_like(x, 0.05)) - x
+    assert change[..., :20].mean() > 0.04 and change[..., 28:].abs().max() < 1e-6
 
 
 def test_sliced_wasserstein_ignores_order_and_measures_a_shift():

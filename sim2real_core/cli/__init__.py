@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from sim2real_core import __version__
-from sim2real_core.cli import demo, train, translate
+from sim2real_core.cli import demo, serve, train, translate
 from sim2real_core.errors import Sim2RealError
 
 
@@ -14,7 +14,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="sim2real", description="Make renders look as if your camera had taken them.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (demo, translate, train):
+    for command in (demo, translate, train, serve):
         command.register(commands)
     options = parser.parse_args(arguments)
 

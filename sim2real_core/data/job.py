@@ -5,14 +5,15 @@ import logging
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
-from sim2real_core.controls import Controls
+from sim2real_core.controls import Controls, Look
 from sim2real_core.data import manifest
 from sim2real_core.data.images import IMAGE_SUFFIXES, ImageFile, read_image
 from sim2real_core.data.layout import Entry
@@ -32,6 +33,7 @@ class _Task:
     source: Path
     target: Path
     translate: bool
+    controls: Controls
     image: ImageFile | None = None
     layers: list[np.ndarray] = field(default_factory=list)
     outcome: str = "copied"
@@ -64,9 +66,9 @@ class Job:
     ) -> None:
         translator.check(controls)
         self.translator, self.controls, self.sequence, self.overwrite = translator, controls, sequence, overwrite
-        self._folder_controls: dict[Path, Controls] = {}
 
-    def file(self, source: Path, target: Path) -> None:
+    def file(self, source: Path, target: Path) -> Look:
+        """Returns the look that it was given."""
         kinds = VIDEO_SUFFIXES if source.suffix.lower() in VIDEO_SUFFIXES else IMAGE_SUFFIXES
         if target.suffix.lower() not in kinds:
             raise Sim2RealError(f"{target}: the output's name must end in one of {' '.join(sorted(kinds))}")
@@ -74,13 +76,14 @@ class Job:
             raise Sim2RealError(f"{target}: is the input, and originals are never overwritten")
         if target.exists() and not self.overwrite:
             raise Sim2RealError(f"{target}: already exists; pass --overwrite to replace it")
-        task = _Task(source, target, translate=True).attempt(self._read).attempt(self._translate)
+        task = _Task(source, target, True, self.controls).attempt(self._read).attempt(self._translate)
         if task.error is None and task.outcome != "translated":
             raise Sim2RealError(
                 f"{source}: {'has no colour channels' if task.outcome == 'copied' else 'is translated already'}"
             )
         if task.attempt(self._write).error:
             raise Sim2RealError(task.error)
+        return dict(task.controls.look)
 
     def folder(self, source: Path, target: Path, entries: Sequence[Entry]) -> Counter[str]:
         """Returns how many files had each outcome. Those that `failed` have been logged."""
@@ -88,12 +91,13 @@ class Job:
         settings = {"model": self.translator.digest, **asdict(self.controls), "--video": self.sequence}
         with exclusive(target):
             todo = manifest.begin(source, target, entries, settings, self.overwrite)
-            if self.sequence:
-                self._hold_looks(
-                    [source / entry.path for entry in entries if entry.role == "translate" and entry.is_image]
-                )
+            frames = [entry.path for entry in entries if self.sequence and entry.role == "translate" and entry.is_image]
+            held = self._first_looks(source, frames)
             outcomes = Counter({"done before": len(entries) - len(todo)})
-            tasks = (_Task(source / entry.path, target / entry.path, entry.role == "translate") for entry in todo)
+            tasks = (
+                _Task(source / e.path, target / e.path, e.role == "translate", held.get(e.path.parent, self.controls))
+                for e in todo
+            )
             with tqdm(total=sum(entry.role == "translate" for entry in todo), unit="file", disable=None) as bar:
                 for task in self._pipeline(tasks):
                     outcomes["failed" if task.error else task.outcome] += 1
@@ -108,15 +112,13 @@ class Job:
         translated = (task.attempt(self._translate) for task in read)
         return read_ahead(partial(_Task.attempt, stage=self._write), translated, _Task.size)
 
-    def _holding(self, frame: np.ndarray) -> Controls:
-        return replace(self.controls, look={**self.translator.look(frame), **self.controls.look})
-
-    def _hold_looks(self, frames: Sequence[Path]) -> None:
+    def _first_looks(self, source: Path, frames: Sequence[Path]) -> dict[Path, Controls]:
+        held: dict[Path, Controls] = {}
         for frame in sorted(frames, key=natural_order):
-            if frame.parent not in self._folder_controls:
-                task = _Task(frame, frame, translate=True).attempt(self._read)
-                if task.layers:
-                    self._folder_controls[frame.parent] = self._holding(task.layers[0])
+            if frame.parent not in held:
+                with suppress(Sim2RealError, IndexError):  # a broken frame is reported in its turn
+                    held[frame.parent] = self.translator.complete(read_image(source / frame).layers[0], self.controls)
+        return held
 
     def _read(self, task: _Task) -> None:
         if task.translate and task.source.suffix.lower() in IMAGE_SUFFIXES:
@@ -127,20 +129,15 @@ class Job:
                 task.layers = task.image.layers
 
     def _translate(self, task: _Task) -> None:
+        def translate(frame: np.ndarray) -> np.ndarray:
+            """A file's first frame or layer sets the look for the rest."""
+            task.controls = self.translator.complete(frame, task.controls)
+            return self.translator.translate(frame, task.controls)
+
         if task.layers:
-            controls = self._folder_controls.get(task.source.parent, self.controls)
-            task.layers, task.outcome = (
-                [self.translator.translate(layer, controls) for layer in task.layers],
-                "translated",
-            )
+            task.layers, task.outcome = [translate(layer) for layer in task.layers], "translated"
         elif task.translate and task.image is None:
             from sim2real_core.data.video import translate_video
-
-            held: list[Controls] = []
-
-            def translate(frame: np.ndarray) -> np.ndarray:
-                held[:] = held or [self._holding(frame)]
-                return self.translator.translate(frame, held[0])
 
             fresh = translate_video(task.source, task.target, translate, self.translator.digest)
             task.outcome = "translated" if fresh else "translated already, so copied"

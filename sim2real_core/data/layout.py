@@ -16,7 +16,7 @@ from sim2real_core.threads import read_ahead
 
 Role = Literal["translate", "copy", "unclear"]
 
-_MEDIA_SUFFIXES = IMAGE_SUFFIXES | names.VIDEO_SUFFIXES
+MEDIA_SUFFIXES = IMAGE_SUFFIXES | names.VIDEO_SUFFIXES
 _UNREAD_SUFFIXES = {".gif", ".heic", ".heif", ".avif", ".jxl", ".jp2", ".hdr", ".ppm", ".dng", ".mpg", ".wmv"}
 
 
@@ -70,7 +70,7 @@ def survey(root: Path, globs: Sequence[str] = ()) -> list[Entry]:
     # The folder's own name counts when it is just `rgb` or `masks`, not when it is `seg-project`.
     own_name = root.absolute().name
     prefix = Path(own_name if own_name.lower() in names.DATA_WORDS | names.COLOUR_FOLDER_WORDS else "")
-    hints = {path: _hints(prefix / path) for path in paths if path.suffix.lower() in _MEDIA_SUFFIXES}
+    hints = {path: _hints(prefix / path) for path in paths if path.suffix.lower() in MEDIA_SUFFIXES}
     named_colour = any(hint == (True, False) for hint in hints.values())
     stems = Counter(path.with_suffix("") for path in hints)
 
@@ -119,8 +119,8 @@ def describe(entries: Sequence[Entry], limit: int = 20) -> str:
 
 def check_single(path: Path, *, trusted: bool) -> None:
     """A file that the user picked is refused only when its name or folder, and its pixels, both say it is data."""
-    if path.suffix.lower() not in _MEDIA_SUFFIXES:
-        raise Sim2RealError(f"{path}: not a format that is translated ({' '.join(sorted(_MEDIA_SUFFIXES))})")
+    if path.suffix.lower() not in MEDIA_SUFFIXES:
+        raise Sim2RealError(f"{path}: not a format that is translated ({' '.join(sorted(MEDIA_SUFFIXES))})")
     if not trusted and _hints(Path(path.absolute().parent.name, path.name))[1] and (kind := content_kind(path)):
         raise Sim2RealError(f"{path}: looks like a {kind}. If it is a colour image, pass --images '*'.")
 

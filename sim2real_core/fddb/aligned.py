@@ -161,8 +161,6 @@ class AlignedMethod(FDDBMethod):
             terms["colour"] = class_distance(y, masks, real, real_masks)
         if weights.anchor:
             terms["anchor"] = losses.low_frequency_anchor(y, y_edit)
-        if weights.halo:
-            terms["halo"] = losses.halo(y, y_edit, x)
         descend(self.optimizers["free"], losses.weighted_sum(terms, weights.model_dump()))
 
         with mixed_precision(self.device, training=True):

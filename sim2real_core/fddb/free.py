@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -41,6 +42,13 @@ class LeanBranch(nn.Module):
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
         self.reach = STRIDE * (2 * blocks + 2) + radius(self.DETAIL_SIGMA)
+
+    def train(self, mode: bool = True) -> Self:
+        """Zero padding is cheapest on training crops. On a whole frame it would show as a border."""
+        for layer in self.trunk.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.padding_mode = "zeros" if mode else "replicate"
+        return super().train(mode)
 
     def encode(self, x: Tensor) -> Tensor:
         return self.trunk((x * 4 - 2).contiguous(memory_format=torch.channels_last))

@@ -7,6 +7,8 @@ from sim2real_core.fddb.edit import EditBranch, clip
 from sim2real_core.fddb.filters import low_pass, radius
 from sim2real_core.fddb.free import LeanBranch, PaperBranch
 
+GATE_SIGMA = 0.66
+
 
 class Generator(nn.Module):
     def __init__(self, config: GeneratorConfig) -> None:
@@ -32,6 +34,9 @@ class Generator(nn.Module):
             y_free = y_free - low_pass(y_free, self.config.high_pass)
         elif self.config.free == "paper":
             y_free = y_free - x  # it draws a whole image, where the lean branch draws only the change
+        if self.config.detail_gate:
+            energy = low_pass((x - low_pass(x, GATE_SIGMA)).square_().mean(1, keepdim=True), GATE_SIGMA)
+            gate = gate * energy / (energy + self.config.detail_gate**2)
         return clip(y_edit + gate * y_free, x, self.config.headroom)
 
     def forward(self, x: Tensor, theta: Tensor, noise: Tensor, gate: Tensor | None) -> Tensor:

@@ -30,12 +30,6 @@ def low_frequency_anchor(y: Tensor, y_edit: Tensor) -> Tensor:
     return torch.stack([low_pass(y - y_edit, sigma).abs().mean() for sigma in ANCHOR_SIGMAS]).mean()
 
 
-def halo(y: Tensor, y_edit: Tensor, x: Tensor) -> Tensor:
-    """What the free branch draws where the input is flat, which is where a halo would show."""
-    spread = (F.max_pool2d(x, 3, 1, 1) + F.max_pool2d(-x, 3, 1, 1)).amax(1, keepdim=True)
-    return ((y - y_edit).abs() * torch.exp(-spread / 0.01)).mean()
-
-
 def edit_regulariser(theta: Tensor, identity: Tensor) -> Tensor:
     """The distance from no change, with more for blur and grain."""
     blur, grain, grain_size = theta[:, 6:].abs().mean(0)

@@ -43,7 +43,6 @@ class AlignedWeights(Settings):
     identity: NonNegativeFloat = 2.0
     segment: NonNegativeFloat = 0.5
     anchor: NonNegativeFloat = 0.0
-    halo: NonNegativeFloat = 0.0
     edit: NonNegativeFloat = 0.005
 
 
@@ -117,8 +116,9 @@ BUILT_IN: dict[str, AlignedRecipe | PaperRecipe] = {
         generator=GeneratorConfig(
             edit=EditConfig(white_balance=(0.97, 1.03), exposure=(-0.3, 0.3), contrast=(0.9, 1.15), saturation=(1, 1)),
             high_pass=2,
+            detail_gate=0.01,
         ),
-        weights=AlignedWeights(colour=0, segment=0, content=4, identity=6, anchor=10, halo=20),
+        weights=AlignedWeights(colour=0, segment=0, content=4, identity=6, anchor=10),
     ),
     "paper": PaperRecipe(),
 }

@@ -1,0 +1,76 @@
+"""`sim2real serve`, `status` and `keys`."""
+
+import argparse
+import os
+import sys
+import threading
+from pathlib import Path
+
+from sim2real_core.cli.options import Commands, add_model
+
+
+def register(commands: Commands) -> None:
+    serve = commands.add_parser("serve", help="run a worker for Blender, BlenderProc and other clients")
+    add_model(serve)
+    serve.add_argument("--bind", metavar="ADDRESS", help="default: tcp://127.0.0.1:5599")
+    serve.add_argument("--keys", type=Path, metavar="DIR", help="the `worker` folder from `sim2real keys`")
+    serve.add_argument("--compile", action="store_true", help="compile the model, for long runs of one frame size")
+    serve.add_argument("--child", action="store_true", help="end when standard input closes")
+    serve.set_defaults(run=run_serve)
+
+    status = commands.add_parser("status", help="show a worker's model, device, streams and latency")
+    status.add_argument("address", nargs="?", metavar="ADDRESS", help="default: tcp://127.0.0.1:5599")
+    status.add_argument("--keys", type=Path, metavar="DIR", help="the `client` folder from `sim2real keys`")
+    status.set_defaults(run=run_status)
+
+    keys = commands.add_parser("keys", help="make the keys that a worker needs off the loopback address")
+    keys.add_argument("folder", type=Path, metavar="DIR")
+    keys.set_defaults(run=run_keys)
+
+
+def _end_with_parent() -> None:
+    while os.read(sys.stdin.fileno(), 4096):
+        pass
+    os._exit(0)
+
+
+def run_serve(options: argparse.Namespace) -> None:
+    from sim2real_core.wire import DEFAULT_ADDRESS
+    from sim2real_core.wire.local import READY
+    from sim2real_core.wire.security import endpoint
+
+    address = endpoint(options.bind or DEFAULT_ADDRESS, has_keys=bool(options.keys))
+    from sim2real_core.worker.server import Server
+    from sim2real_core.worker.shelf import Shelf
+
+    shelf = Shelf(options.model, options.device, options.compile)
+    server = Server(shelf, address, options.keys)
+    if options.child:
+        threading.Thread(target=_end_with_parent, daemon=True).start()
+    print(f"{READY}{server.address} with {shelf.name} on {shelf.device}", flush=True)
+    server.serve()
+
+
+def run_status(options: argparse.Namespace) -> None:
+    from sim2real_core.wire import DEFAULT_ADDRESS, Client
+
+    with Client(options.address or DEFAULT_ADDRESS, keys=options.keys, timeout=3) as client:
+        status = client.status()
+    latency = status["latency_ms"]
+    print(f"Model    {status['model']}\nDevice   {status['device']}\nQueued   {status['pending']}")
+    print(
+        "Latency ",
+        "{median} ms median, {p99} ms at the 99th percentile".format(**latency) if latency else "no frames yet",
+    )
+    print(f"Streams  {status['stream_count']}")
+    for stream in status["streams"]:
+        print("  {name}: {frames} frames, the last numbered {frame}".format(**stream))
+
+
+def run_keys(options: argparse.Namespace) -> None:
+    from sim2real_core.wire.security import make_keys
+
+    make_keys(options.folder)
+    print(
+        f"Give {options.folder / 'worker'} to `sim2real serve --keys`, and copy {options.folder / 'client'} to each client."
+    )

@@ -1,0 +1,1 @@
+"""`sim2real serve`: one process that translates for many clients."""

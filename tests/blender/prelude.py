@@ -1,0 +1,103 @@
+"""Runs in Blender's Python, with the extension installed: `prelude.py CODE`. The working folder is the test's."""
+
+import json
+import os
+import sys
+import traceback
+from pathlib import Path
+
+import bpy
+
+MODULE = "bl_ext.user_default.sim2real"
+MODERN = bpy.app.version >= (5, 0)
+here = Path.cwd()
+
+
+def small_scene():
+    scene = bpy.context.scene
+    scene.render.engine, scene.cycles.samples, scene.cycles.use_denoising = "CYCLES", 2, False
+    scene.render.resolution_x, scene.render.resolution_y, scene.frame_end = 65, 47, 3
+    scene.render.filepath = str(here / "out") + "/"
+    for name in dir(scene.render):
+        if name.startswith("use_stamp"):  # dates would make two renders differ
+            setattr(scene.render, name, False)
+    bpy.data.objects["Cube"].keyframe_insert("location", frame=1)
+    bpy.data.objects["Cube"].location.x += 0.2
+    bpy.data.objects["Cube"].keyframe_insert("location", frame=3)
+    scene.sim2real.enabled = True
+    return scene
+
+
+def set_format(name, settings=None, **options):
+    settings = settings or bpy.context.scene.render.image_settings
+    if MODERN:
+        settings.media_type = {"FFMPEG": "VIDEO", "OPEN_EXR_MULTILAYER": "MULTI_LAYER_IMAGE"}.get(name, "IMAGE")
+    settings.file_format = name
+    for key, value in options.items():
+        setattr(settings, key, value)
+
+
+def file_outputs(folder):
+    """Saves the image, a blurred copy, and passes that must never be translated. One of those is called Image."""
+    scene, layer = bpy.context.scene, bpy.context.view_layer
+    layer.use_pass_z = layer.use_pass_normal = layer.use_pass_diffuse_color = layer.use_pass_object_index = True
+    if MODERN:
+        tree = scene.compositing_node_group = bpy.data.node_groups.new("tree", "CompositorNodeTree")
+    else:
+        scene.use_nodes = True
+        tree = scene.node_tree
+    layers, blur, output = (tree.nodes.new(f"CompositorNode{kind}") for kind in ("RLayers", "Blur", "OutputFile"))
+    tree.links.new(layers.outputs["Image"], blur.inputs[0])
+    set_format("PNG", output.format)
+    if MODERN:
+        output.directory, output.file_name = folder, ""
+    else:
+        output.base_path = folder
+        output.file_slots.clear()
+    passes = {
+        "Image": "Normal",
+        "depth": "Depth",
+        "albedo": "Diffuse Color" if MODERN else "DiffCol",
+        "rgb_##_x": "Image",
+    }
+    for name, source in {
+        **{name: layers.outputs[key] for name, key in passes.items()},
+        "soft": blur.outputs[0],
+    }.items():
+        output.file_output_items.new("RGBA", name) if MODERN else output.file_slots.new(name)
+        tree.links.new(source, output.inputs[name])
+
+
+def settings_of(thing, depth=2):
+    values = {}
+    for item in thing.bl_rna.properties:
+        if item.identifier == "tool_settings":
+            continue  # reading its brushes crashes Blender 4.2
+        value = getattr(thing, item.identifier)
+        if item.type == "POINTER" and value and depth and item.identifier not in ("rna_type", "original"):
+            values[item.identifier] = settings_of(value, depth - 1)
+        elif item.type not in ("POINTER", "COLLECTION"):
+            values[item.identifier] = str(tuple(value) if getattr(item, "is_array", False) else value)
+    return values
+
+
+def animate():
+    bpy.ops.render.render(animation=True)
+
+
+def tell(**values):
+    print("\nTOLD", json.dumps(values), flush=True)
+
+
+try:
+    bpy.ops.preferences.addon_enable(module=MODULE)
+    addon = sys.modules[MODULE]
+    connection = addon.connection.connection
+    scene = small_scene()
+    exec(sys.argv[1])
+    assert "torch" not in sys.modules
+except BaseException:
+    traceback.print_exc()
+    os._exit(3)
+sys.stdout.flush()
+os._exit(0)
