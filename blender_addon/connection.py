@@ -48,7 +48,7 @@ class Connection:
             if self._client is None:
                 keys = None if self._local else self._choice.keys
                 self._client = Client(self._local or self._choice.address, keys=keys, timeout=30)
-                self.status = f"Running on {self._client.status()['device']}, {self._choice.address or 'this computer'}"
+                self.status = f"{'Local' if self._local else 'Remote'}, on {self._client.status()['device']}"
             result = self._client.translate_file(data, suffix, stream="blender", **settings)
         except WorkerDead:
             self.close()

@@ -51,7 +51,7 @@ def _cancel_task() -> None:
         task.poll(wait=True)
 
 
-def _draw_error(layout: UILayout, width: int = 48) -> None:
+def _draw_error(layout: UILayout, width: int = 36) -> None:
     column = layout.column(align=True)
     column.alert = True
     for number, line in enumerate(textwrap.wrap(connection.error, width)[:8]):
@@ -123,7 +123,6 @@ def _refresh() -> float:
     manager = bpy.context.window_manager
     if state != _shown and manager.windows:
         if connection.error and connection.error != _shown[0]:
-            preview.show_raw()  # an earlier twin must not pass for this render's
             with bpy.context.temp_override(window=manager.windows[-1]):
                 manager.popup_menu(lambda menu, _: _draw_error(menu.layout, 90), title="sim2real failed")
         for window in manager.windows:

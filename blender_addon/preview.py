@@ -12,8 +12,8 @@ NAME = "sim2real Result"
 _offered: deque[tuple[bytes, str]] = deque(maxlen=1)
 
 
-def offer(data: bytes, suffix: str) -> None:
-    """Safe on the render's thread: with a UI, the panel's timer shows it."""
+def offer(data: bytes = b"", suffix: str = "") -> None:
+    """Replace the twin; no `data` removes it. Safe on the render's thread: with a UI, the panel's timer shows it."""
     _offered.append((data, suffix))
     if bpy.app.background:
         show_offered()
@@ -33,7 +33,7 @@ def _show(image: Image | None) -> None:
         editor.image = image
 
 
-def show_raw() -> None:
+def _show_raw() -> None:
     _show(next((image for image in bpy.data.images if image.type == "RENDER_RESULT"), None))
 
 
@@ -41,6 +41,11 @@ def show_offered() -> None:
     if not _offered:
         return
     data, suffix = _offered.pop()
+    if earlier := bpy.data.images.get(NAME):
+        _show_raw()
+        bpy.data.images.remove(earlier)
+    if not data:
+        return
     with TemporaryDirectory() as folder:
         path = Path(folder, f"twin{suffix}")
         path.write_bytes(data)
@@ -48,8 +53,6 @@ def show_offered() -> None:
         image.pack()
     image.use_view_as_render = suffix == ".exr"  # other formats have the view transform in them already
     _show(image)
-    if earlier := bpy.data.images.get(NAME):
-        bpy.data.images.remove(earlier)
     image.name, image.filepath_raw = NAME, f"//sim2real_result{suffix}"
 
 
@@ -64,7 +67,7 @@ class Compare(bpy.types.Operator):
 
     def execute(self, _: Context) -> set[str]:
         if any(editor.image.name == NAME for editor in _editors()):
-            show_raw()
+            _show_raw()
         else:
             _show(bpy.data.images[NAME])
         return {"FINISHED"}

@@ -140,6 +140,7 @@ def _begin(scene: Scene, *_: object) -> None:
     global _render
     _render = Render() if scene.sim2real.enabled else None
     connection.error = ""
+    preview.offer()  # an earlier twin must not pass for this render's
 
 
 _HANDLERS = [

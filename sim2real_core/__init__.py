@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from sim2real_core.errors import Sim2RealError
@@ -13,6 +15,12 @@ if TYPE_CHECKING:
 
 __all__ = ["Sim2RealError", "load"]
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name != "psipd":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")
 
 
 def load(model: str | Path = "webcam", device: str | None = None, *, compile: bool = False) -> Translator:

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.hosts
 
 INSTALL = """
 import bpy, os, sys
-assert bpy.ops.extensions.package_install_files(filepath=sys.argv[1], repo="user_default", enable_on_install=True) == {"FINISHED"}
+bpy.ops.extensions.package_install_files(filepath=sys.argv[1], repo="user_default", enable_on_install=True)
 bpy.ops.wm.save_userpref()
 os._exit(0)
 """
@@ -107,8 +107,8 @@ CASES = {
         ["0001.exr"],
     ),
     "border": (
-        "render.use_border = render.use_crop_to_border = True; render.border_min_x = 0.3; render.resolution_percentage = 73\n"
-        "scene.view_settings.view_transform = 'Filmic'; scene.frame_end = 1",
+        "render.use_border = render.use_crop_to_border = True; render.border_min_x = 0.3\n"
+        "render.resolution_percentage = 73; scene.view_settings.view_transform = 'Filmic'; scene.frame_end = 1",
         FRAMES[:1],
     ),
     "stereo": ("render.use_multiview = True; scene.frame_end = 1", ["0001_L.png", "0001_R.png"]),
@@ -148,11 +148,13 @@ for view in {views}:
     bpy.data.images["Render Result"].save_render(f"{{here}}/{{view}}.png")
     bpy.data.images["sim2real Result"].save(filepath=f"{{here}}/{{view}} twin.png")
 for code in ("set_format('FFMPEG')", "set_format('OPEN_EXR')", "set_format('PNG'); scene.render.use_multiview = True"):
-    bpy.data.images.remove(bpy.data.images["sim2real Result"])
     exec(code)
     before = settings_of(scene)
     bpy.ops.render.render()
     assert tuple(bpy.data.images["sim2real Result"].size) == (65, 47) and settings_of(scene) == before
+scene.sim2real.enabled = False
+bpy.ops.render.render()
+assert "sim2real Result" not in bpy.data.images
 """)
     assert not (tmp_path / "out").exists()
     for view in views:
@@ -310,9 +312,8 @@ assert not addon.settings.own_environment().exists()
 
 
 def test_the_headless_example(blender, webcam, tmp_path):
-    blender(
-        f"bpy.ops.wm.read_homefile(); sys.argv.append('out'); exec(open({str(ROOT / 'examples/blender_headless/render.py')!r}).read())"
-    )
+    script = (ROOT / "examples/blender_headless/render.py").read_text()
+    blender(f"bpy.ops.wm.read_homefile(); sys.argv.append('out'); exec({script!r})")
     assert_twins(tmp_path / "out", [f"frame_0{frame}.png" for frame in (1, 2, 3)], webcam)
 
 

@@ -295,5 +295,6 @@ def test_a_python_37_client_starts_a_worker_that_ends_when_it_is_killed(tmp_path
 
 
 def test_the_client_loads_only_numpy_and_zmq():
-    check = "import sys, sim2real_core.wire, blender_addon.blenderproc; sys.exit(bool({'torch', 'pydantic', 'PIL', 'bpy'} & set(sys.modules)))"
+    check = "import sys, sim2real_core.wire, blender_addon.blenderproc\n"
+    check += "assert not {'torch', 'pydantic', 'PIL', 'bpy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True, cwd=ROOT)

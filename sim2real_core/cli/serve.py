@@ -72,5 +72,5 @@ def run_keys(options: argparse.Namespace) -> None:
 
     make_keys(options.folder)
     print(
-        f"Give {options.folder / 'worker'} to `sim2real serve --keys`, and copy {options.folder / 'client'} to each client."
+        f"Give {options.folder / 'worker'} to `sim2real serve --keys`, and {options.folder / 'client'} to each client."
     )

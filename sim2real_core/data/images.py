@@ -99,6 +99,7 @@ class _Raster(ImageFile):
         if kind != "tiff":  # TIFF's own tag says which kind of alpha it has
             spec["oiio:UnassociatedAlpha"] = 1
         writer = oiio.ImageOutput.create(kind)
+        assert writer
         if not (writer.open(str(path), spec) and writer.write_image(pixels) and writer.close()):
             message = writer.geterror()
             writer.close()

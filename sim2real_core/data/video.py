@@ -47,7 +47,7 @@ def _add_video_stream(output: OutputContainer, source: VideoStream, first: Video
     else:
         usual = "yuv444p" if odd else "yuv420p"
         stream.pix_fmt = usual if usual in formats else formats[0]
-    if suffix != ".avi":  # which counts in whole frames
+    if source.time_base and suffix != ".avi":  # AVI counts in whole frames
         stream.time_base = stream.codec_context.time_base = source.time_base
     if source.sample_aspect_ratio:
         stream.codec_context.sample_aspect_ratio = source.sample_aspect_ratio

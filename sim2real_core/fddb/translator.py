@@ -34,7 +34,7 @@ def _spans(length: int, longest: int, halo: int) -> Iterator[tuple[slice, slice,
 class FDDBTranslator(Translator):
     def __init__(self, generator: Generator, device: torch.device, digest: str = "", compile: bool = False) -> None:
         super().__init__(device, digest)
-        self.generator = generator.to(device).to(memory_format=torch.channels_last).eval().requires_grad_(False)  # type: ignore[call-overload]
+        self.generator = generator.to(device).to(memory_format=torch.channels_last).eval().requires_grad_(False)
         self.pixels_per_pass = 2**20 if device.type == "cpu" or generator.config.free == "paper" else 2**22
         """More pixels than this are done in several passes, which bounds memory."""
         self._grain = GrainField().to(device)

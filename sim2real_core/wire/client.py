@@ -110,11 +110,12 @@ class Client:
         return Result(data, header["look"], header["stream"], header["frame"])
 
     def _connect(self) -> None:
-        self._socket = socket = zmq.Context.instance().socket(zmq.DEALER)
+        socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+        self._socket = socket
         socket.linger, socket.ipv6 = 0, "[" in self.address
         socket.sndhwm = socket.rcvhwm = 2 * self.max_in_flight + 64
         if self._keys:
-            (socket.curve_publickey, socket.curve_secretkey), socket.curve_serverkey = self._keys  # type: ignore[assignment]
+            (socket.curve_publickey, socket.curve_secretkey), socket.curve_serverkey = self._keys
         socket.connect(self.address)
 
     def _digest(self, path: Path) -> str:

@@ -53,7 +53,7 @@ class Server:
             self._guard = ThreadAuthenticator(self._context)
             self._guard.start()
             self._guard.configure_curve("*", keys.expanduser())
-            (router.curve_publickey, router.curve_secretkey), router.curve_server = pair, True  # type: ignore[assignment]
+            (router.curve_publickey, router.curve_secretkey), router.curve_server = pair, True
         try:
             router.bind(address)
         except zmq.ZMQError as error:

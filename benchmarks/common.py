@@ -1,0 +1,44 @@
+"""Timing and inputs for the benchmarks."""
+
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+
+
+def render(width: int, height: int, number: int = 0) -> np.ndarray:
+    """One of the demo's renders, at any size."""
+    with Image.open(ROOT / f"sim2real_core/demo/rgb/{number % 3}.jpg") as image:
+        return np.roll(np.array(image.resize((width, height), Image.Resampling.BICUBIC)), number, axis=1)
+
+
+def race(contestants: dict[str, Callable[[], object]], rounds: int, warm_up: int = 1) -> dict[str, float]:
+    """Median milliseconds of each. They take turns, so that a change in the machine's load meets all alike."""
+    times: dict[str, list[float]] = {name: [] for name in contestants}
+    for _ in range(warm_up + rounds):
+        for name, run in contestants.items():
+            start = time.perf_counter()
+            run()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+            times[name].append(1000 * (time.perf_counter() - start))
+    return {name: statistics.median(values[warm_up:]) for name, values in times.items()}
+
+
+def report(title: str, times: dict[str, float]) -> None:
+    """The first is the baseline."""
+    print(title)
+    baseline = next(iter(times.values()))
+    for name, value in times.items():
+        print(f"  {name:<34}{value:10.2f} ms {baseline / value:7.2f}x", flush=True)
+
+
+def size(text: str) -> tuple[int, int]:
+    width, height = text.split("x")
+    return int(width), int(height)
