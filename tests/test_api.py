@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from support import ROOT, gap, lively, picture, put, save_model
+from support import ROOT, gap, lively, picture, pixels, put, save_model
 
 import sim2real_core
 from sim2real_core import Sim2RealError, modelfile
@@ -196,3 +196,9 @@ def test_light_modules_load_no_torch(module):
     subprocess.run(
         [sys.executable, "-c", f"import sys, {module}; sys.exit('torch' in sys.modules)"], check=True, cwd=ROOT
     )
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "tests/fixtures").glob("*.safetensors")), ids=lambda path: path.stem)
+def test_stored_models_keep_giving_their_picture(path):
+    before, after = np.hsplit(pixels(path.with_suffix(".png")), 2)
+    assert gap(sim2real_core.load(path, "cpu")(before), after).max() <= 1

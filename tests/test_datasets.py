@@ -1,6 +1,8 @@
 import errno
 import json
+import os
 import shutil
+import sys
 import subprocess
 
 import numpy as np
@@ -52,7 +54,12 @@ DATASETS = {
     },
     "coco": {"train2017/é.jpg": picture(), "annotations/instances_train2017.json": "\ufeff" + coco("é.jpg")},
     "blenderproc": {"images/0.png": picture(), "coco_annotations.json": coco("images\\0.png")},
-    "yolo": {"images/train/a.jpg": picture(), "labels/train/a.txt": "\ufeff" + YOLO, "data.yaml": "names: [a, b]"},
+    "yolo": {
+        "images/train/a.jpg": picture(),
+        "labels/train/a.txt": "\ufeff" + YOLO,
+        "data.yaml": "names: [a, b]",
+        "log.json": "{}\n{}",
+    },
     "cityscapes": {
         "leftImg8bit/train/ulm/ulm_000001_000019_leftImg8bit.png": picture(),
         "gtFine/train/ulm/ulm_000001_000019_gtFine_color.png": COLOURED[::-1],
@@ -110,6 +117,9 @@ def test_255_is_void_except_in_black_and_white_masks(tmp_path, values, expected)
         ("labels/a.txt", "0 0,1 0,1 0,5 0,1 0,5 0,5", "line 1 is not numbers"),
         ("labels/a.txt", "\n0 10 10 50 10 50 40", "line 2 has coordinates that are not fractions"),
         ("coco.json", coco("a.png")[:-9], "JSONDecodeError"),
+        *(("coco.json", coco("a.png").replace("[[8,", f"[[{x},"), "not a number near") for x in ("NaN", "null", "1e9")),
+        ("coco.json", coco("a.png").replace('"counts": [', '"counts": [9999, '), "do not add up"),
+        ("coco.json", coco("a.png").replace("[48, 64]", "[99999, 99999]"), "its image is 64×48"),
     ],
 )
 def test_bad_labels_are_named(tmp_path, name, content, message):
@@ -135,10 +145,12 @@ def test_photos_are_turned_upright_and_scaled(tmp_path):
         {"b.png": COLOURED},
         {"b.jpg": normal_map()},
         {"b.png": depth_map()},
+        {"normal_day.png": picture()},
         {"rgb/1.png": picture(), "rgb/mask_on_face.png": picture()},
         {"rgb/1.png": picture(), "pass2/1.png": picture()},
         {"images/1.jpg": picture(), "images/1.png": class_map()},
         {"images/1.heic": b"photo"},
+        {"1.avif": b"photo"},
     ],
 )
 def test_an_unclear_folder_is_refused_until_a_glob_settles_it(translate, tmp_path, files):
@@ -252,3 +264,11 @@ def test_a_configuration_that_points_at_the_input_is_mentioned(translate, tmp_pa
     source = frames(tmp_path / "in")
     put(source / "data.yaml", f"path: {source.resolve()}")
     assert "data.yaml is copied unchanged and still points" in translate(source, tmp_path / "out")[1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow only Unicode names")
+def test_a_name_in_an_old_encoding_is_named(tmp_path):
+    name = os.fsdecode(b"caf\xe9.png")
+    source = build(tmp_path / "in", {name: picture(), "ok.png": picture()})
+    done = subprocess.run([*COMMAND, "translate", source, tmp_path / "out"], capture_output=True, text=True)
+    assert done.returncode == 1 and "not valid Unicode" in done.stderr and list(tree(tmp_path / "out")) == ["ok.png"]

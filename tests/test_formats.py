@@ -1,5 +1,7 @@
 """Image and video files through `sim2real translate`, read back by other libraries than those that wrote them."""
 
+import resource
+import shutil
 from fractions import Fraction
 
 import av
@@ -15,6 +17,16 @@ from support import gap, picture, pixels, put
 from sim2real_core.data.exr import inverse_tone_map, tone_map
 
 NO_CHANGE = ("--strength", "0")
+
+
+def write_sample(path):
+    if path.suffix == ".exr":
+        write_exr(path, {"RGB": picture() / np.float32(255)})
+    elif path.suffix == ".mp4":
+        write_video(path)
+    else:
+        put(path, picture())
+    return path
 
 
 def rgba():
@@ -86,10 +98,7 @@ def test_a_translated_file_is_not_translated_again(translate, tmp_path, suffix):
 @pytest.mark.parametrize("suffix", [".png", ".jpg", ".webp", ".tif", ".exr", ".mp4"])
 @pytest.mark.parametrize("kept", [0, 0.6])
 def test_a_cut_file_is_named_and_leaves_nothing(translate, tmp_path, suffix, kept):
-    source = tmp_path / f"cut{suffix}"
-    {".exr": lambda: write_exr(source, {"RGB": picture() / np.float32(255)}), ".mp4": lambda: write_video(source)}.get(
-        suffix, lambda: put(source, picture())
-    )()
+    source = write_sample(tmp_path / f"cut{suffix}")
     source.write_bytes(source.read_bytes()[: int(source.stat().st_size * kept)])
     status, said = translate(source, tmp_path / f"out{suffix}")
     assert status == 1 and source.name in said
@@ -168,7 +177,8 @@ def write_video(path, codec="libx264", layout="yuv420p", size=(48, 64), coloursp
         stream = file.add_stream(codec, Fraction(30000, 1001))
         stream.height, stream.width, stream.pix_fmt = *size, layout
         stream.codec_context.colorspace = colourspace
-        if sound:
+        if sound:  # as a phone records
+            stream.set_display_rotation(90)
             audio = file.add_stream("aac", 8000)
             samples = av.AudioFrame.from_ndarray(np.sin(np.arange(3072, dtype="f4"))[None], "fltp", "mono")
             samples.sample_rate, samples.pts = 8000, 0
@@ -189,6 +199,7 @@ def read_video(path):
         facts = (
             file.streams.video[0].guessed_rate,
             len(file.streams.audio),
+            frames[0].rotation,
             [round(f.time - frames[0].time, 2) for f in frames],
         )
         return np.stack([frame.to_ndarray(format="rgba") for frame in frames]), facts
@@ -221,3 +232,24 @@ def test_a_video_holds_its_first_frames_look(translate, translator, tmp_path):
     translate(tmp_path / "a.mkv", tmp_path / "b.mkv")
     before = read_video(tmp_path / "a.mkv")[0]
     assert gap(read_video(tmp_path / "b.mkv")[0], translator(before, look=translator.look(before[0]))).max() <= 1
+
+
+@pytest.mark.parametrize("suffix", [".png", ".webp", ".tif", ".tga", ".bmp", ".exr", ".mp4"])
+@pytest.mark.parametrize("missing", [1, 2000])
+def test_a_write_that_runs_out_of_room_leaves_no_file(translate, tmp_path, suffix, missing):
+    source = write_sample(tmp_path / f"a{suffix}")
+    translate(source, tmp_path / "whole")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    room = max(100, (tmp_path / "whole" / source.name).stat().st_size - missing)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        status, said = translate(source, tmp_path / "cut")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert status == 1 and source.name in said and not list((tmp_path / "cut").iterdir())
+
+
+def test_libjpeg_is_not_sent_to_a_full_disk(translate, tmp_path, monkeypatch):
+    source, full = write_sample(tmp_path / "a.jpg"), shutil.disk_usage(tmp_path)._replace(free=500)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
+    assert "No space left" in translate(source, tmp_path / "b.jpg")[1]

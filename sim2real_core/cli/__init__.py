@@ -1,6 +1,7 @@
 """The `sim2real` command. Each subcommand imports what it needs only when it runs, so `--help` is instant."""
 
 import argparse
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.register(commands)
     options = parser.parse_args(arguments)
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not fit the terminal's encoding
     log = logging.getLogger("sim2real_core")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)

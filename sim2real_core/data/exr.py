@@ -1,12 +1,13 @@
 """EXR files, whose linear light reaches the translator through an invertible tone curve."""
 
+import io
 from pathlib import Path
 
 import numpy as np
 import OpenEXR
 
 from sim2real_core.controls import check_size
-from sim2real_core.data.images import ImageFile
+from sim2real_core.data.images import ImageFile, library_name
 from sim2real_core.errors import Sim2RealError
 
 KNEE = 0.8
@@ -66,11 +67,11 @@ class _Layer:
 class ExrFile(ImageFile):
     def __init__(self, path: Path) -> None:
         try:
-            parts = OpenEXR.File(str(path), header_only=True).parts
+            parts = OpenEXR.File(library_name(path), header_only=True).parts
             for part in parts:
                 low, high = part.header["dataWindow"]
                 check_size(*(int(last) - int(first) + 1 for first, last in zip(low, high, strict=True)))
-            self._file = OpenEXR.File(str(path), separate_channels=True)
+            self._file = OpenEXR.File(library_name(path), separate_channels=True)
         except RuntimeError as error:
             raise Sim2RealError(str(error)) from None
         if len(self._file.parts) != len(parts):  # the library skips a part that it cannot decode
@@ -98,7 +99,6 @@ class ExrFile(ImageFile):
                     OpenEXR.ZIP_COMPRESSION
                 )  # a second lossy pass would alter the data channels
             part.header.pop("chunkCount", None)
-        try:
-            self._file.write(str(path))
-        except RuntimeError as error:
-            raise OSError(str(error)) from None
+        encoded_file = io.BytesIO()  # given a name, the library misses errors in its last write
+        self._file.write(encoded_file)
+        path.write_bytes(encoded_file.getbuffer())

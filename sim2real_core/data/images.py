@@ -1,5 +1,7 @@
 """Image files as pixels that a translator takes, with all that is needed to write their twin."""
 
+import errno
+import shutil
 from abc import ABC, abstractmethod
 from pathlib import Path
 
@@ -25,6 +27,13 @@ IMAGE_SUFFIXES = frozenset(_FORMATS)
 
 oiio.attribute("imageinput:strict", 1)
 oiio.attribute("threads", 1)  # files are read side by side instead
+
+
+def library_name(path: Path) -> str:
+    try:
+        return str(path).encode().decode()
+    except UnicodeEncodeError:
+        raise Sim2RealError("its path is not valid Unicode, which the codecs need; rename it") from None
 
 
 def mark(digest: str) -> str:
@@ -59,7 +68,7 @@ class _Raster(ImageFile):
     def __init__(self, path: Path) -> None:
         hints = oiio.ImageSpec()
         hints["oiio:UnassociatedAlpha"] = 1
-        reader = oiio.ImageInput.open(str(path), hints)
+        reader = oiio.ImageInput.open(library_name(path), hints)
         if reader is None:
             raise Sim2RealError(oiio.geterror().splitlines()[0])
         try:
@@ -98,12 +107,24 @@ class _Raster(ImageFile):
             spec[name] = value
         if kind != "tiff":  # TIFF's own tag says which kind of alpha it has
             spec["oiio:UnassociatedAlpha"] = 1
-        writer = oiio.ImageOutput.create(kind)
-        assert writer
-        if not (writer.open(str(path), spec) and writer.write_image(pixels) and writer.close()):
-            message = writer.geterror()
-            writer.close()
-            raise OSError(message.splitlines()[0] if message else "the encoder failed")
+        _encode(path, kind, spec, pixels)
+
+
+def _encode(path: Path, kind: str, spec: oiio.ImageSpec, pixels: np.ndarray) -> None:
+    """On a full disk libjpeg ends the process, and the other encoders miss an error in their last write."""
+    if shutil.disk_usage(path.parent).free < pixels.nbytes + 2**16:
+        raise OSError(errno.ENOSPC, "No space left on device", str(path.parent))
+    writer = oiio.ImageOutput.create(kind)
+    assert writer
+    if not (writer.open(library_name(path), spec) and writer.write_image(pixels) and writer.close()):
+        message = writer.geterror()
+        writer.close()
+        raise OSError(message.splitlines()[0] if message else "the encoder failed")
+    with path.open("ab", buffering=0) as file:  # a file that was cut short cannot grow by one more byte
+        file.write(b"\0")
+        file.truncate(file.tell() - 1)
+    if kind in ("bmp", "targa"):  # which are written from the end backwards
+        _Raster(path)
 
 
 def read_image(path: Path) -> ImageFile:

@@ -1,6 +1,8 @@
 """Class maps for a dataset's colour images, from masks, BOP, COCO or YOLO polygons."""
 
 import json
+import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -25,7 +27,7 @@ LabelReader = Callable[[Size], np.ndarray]
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, LookupError, TypeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, OverflowError) as error:
         raise Sim2RealError(f"{path}: cannot be read as labels: {type(error).__name__}: {error}") from None
 
 
@@ -52,19 +54,30 @@ def _bop(masks: Sequence[tuple[Path, int]], size: Size) -> np.ndarray:
     return classes
 
 
+def _coco_area(shape: Any, size: Size) -> np.ndarray:
+    """pycocotools trusts its input: a wild coordinate takes all memory, and wrong run lengths overrun its buffer."""
+    width, height = size
+    if isinstance(shape, list):
+        polygons = [np.array(polygon, float) for polygon in shape if len(polygon) >= 6]
+        if not all((np.abs(polygon) <= 10 * max(size)).all() for polygon in polygons):
+            raise ValueError("a polygon has a coordinate that is not a number near the image")
+        if not polygons:
+            return np.zeros((height, width), bool)
+        shape = coco_mask.merge(coco_mask.frPyObjects([polygon.tolist() for polygon in polygons], height, width))
+    elif shape["size"] != [height, width]:
+        raise ValueError(f"a mask is {shape['size'][1]}×{shape['size'][0]}, but its image is {width}×{height}")
+    elif isinstance(shape["counts"], list):
+        if not 0 <= min(shape["counts"]) <= sum(shape["counts"]) == width * height:
+            raise ValueError("a mask's run lengths do not add up to its size")
+        shape = coco_mask.frPyObjects(shape, height, width)
+    return coco_mask.decode(shape) > 0
+
+
 def _coco(path: Path, annotations: Sequence[dict[str, Any]], size: Size) -> np.ndarray:
     classes = np.zeros(size[::-1], np.int32)
     with _reading(path):
         for annotation in annotations:
-            shape = annotation["segmentation"]
-            if isinstance(shape, list):
-                polygons = [polygon for polygon in shape if len(polygon) >= 6]
-                if not polygons:
-                    continue
-                shape = coco_mask.merge(coco_mask.frPyObjects(polygons, size[1], size[0]))
-            elif isinstance(shape["counts"], list):
-                shape = coco_mask.frPyObjects(shape, *shape["size"])
-            classes[coco_mask.decode(shape) > 0] = annotation["category_id"] + 1
+            classes[_coco_area(annotation["segmentation"], size)] = int(annotation["category_id"]) + 1
     return classes
 
 
@@ -123,7 +136,11 @@ def _find_coco(images: Sequence[Path], others: Sequence[Path]) -> dict[Path, Lab
         by_name.setdefault(image.name, []).append(image)
     found: dict[Path, LabelReader] = {}
     for path in others:
-        document = _json(path) if path.suffix.lower() == ".json" else None
+        # Other JSON in a dataset, such as camera poses, need not even be valid.
+        likely = path.suffix.lower() == ".json" and re.search(
+            rb"annotations|coco", os.fsencode(path.name) + path.read_bytes()
+        )
+        document = _json(path) if likely else None
         if not (isinstance(document, dict) and {"images", "annotations"} <= document.keys()):
             continue
         with _reading(path):

@@ -51,7 +51,7 @@ def _hints(path: PurePath) -> tuple[bool, bool]:
     return colour_folder or bool(stem & names.COLOUR_WORDS), bool((folder | stem) & names.DATA_WORDS)
 
 
-def content_kind(path: Path) -> str | None:
+def content_kind(path: Path, *, named_as_data: bool) -> str | None:
     """What kind of data the file seems to hold, or None for a picture."""
     if path.suffix.lower() not in IMAGE_SUFFIXES:
         return None
@@ -59,7 +59,7 @@ def content_kind(path: Path) -> str | None:
         image = read_image(path)
     except Sim2RealError:
         return None  # whoever reads it next names it as broken
-    return data_kind(image.layers[0]) if image.layers else "data pass"
+    return data_kind(image.layers[0], "mask" if named_as_data else None) if image.layers else "data pass"
 
 
 def survey(root: Path, globs: Sequence[str] = ()) -> list[Entry]:
@@ -72,12 +72,14 @@ def survey(root: Path, globs: Sequence[str] = ()) -> list[Entry]:
     prefix = Path(own_name if own_name.lower() in names.DATA_WORDS | names.COLOUR_FOLDER_WORDS else "")
     hints = {path: _hints(prefix / path) for path in paths if path.suffix.lower() in MEDIA_SUFFIXES}
     named_colour = any(hint == (True, False) for hint in hints.values())
+    unnamed_frames = {names.frame_key(path) for path, (_, data) in hints.items() if not data}
     stems = Counter(path.with_suffix("") for path in hints)
 
     def decide(path: Path) -> tuple[Role, str]:
         if path not in hints:
-            if not globs and path.suffix.lower() in _UNREAD_SUFFIXES and _hints(prefix / path) == (True, False):
-                return "unclear", "a colour image in a format that cannot be translated"
+            colour, data = _hints(prefix / path) if path.suffix.lower() in _UNREAD_SUFFIXES else (False, True)
+            if not (globs or data) and (colour or not named_colour):
+                return "unclear", "a picture in a format that cannot be translated"
             return "copy", "not a format that is translated"
         if globs:
             matches = any(
@@ -85,15 +87,16 @@ def survey(root: Path, globs: Sequence[str] = ()) -> list[Entry]:
             )
             return ("translate", "matches --images") if matches else ("copy", "does not match --images")
         colour, data = hints[path]
-        if data and not colour:
+        # A word alone is not enough: `normal_day.png` may be a render.
+        if data and not colour and (named_colour or names.frame_key(path) in unnamed_frames):
             return "copy", "named as a label or data pass"
         if colour and not data and stems[path.with_suffix("")] == 1:
             return "translate", "named as a colour image"
-        if kind := content_kind(root / path):
+        if kind := content_kind(root / path, named_as_data=data):
             settled = data or kind == "data pass" or (named_colour and not colour)
             return "copy" if settled else "unclear", f"looks like a {kind}"
         if data:
-            return "unclear", "named as both a colour image and a label"
+            return "unclear", "named as a label or data pass, but looks like a picture"
         if named_colour and not colour and path.suffix.lower() in IMAGE_SUFFIXES:
             return "unclear", "a picture outside the dataset's colour images"
         return "translate", "looks like a colour image"
@@ -121,7 +124,11 @@ def check_single(path: Path, *, trusted: bool) -> None:
     """A file that the user picked is refused only when its name or folder, and its pixels, both say it is data."""
     if path.suffix.lower() not in MEDIA_SUFFIXES:
         raise Sim2RealError(f"{path}: not a format that is translated ({' '.join(sorted(MEDIA_SUFFIXES))})")
-    if not trusted and _hints(Path(path.absolute().parent.name, path.name))[1] and (kind := content_kind(path)):
+    if (
+        not trusted
+        and _hints(Path(path.absolute().parent.name, path.name))[1]
+        and (kind := content_kind(path, named_as_data=True))
+    ):
         raise Sim2RealError(f"{path}: looks like a {kind}. If it is a colour image, pass --images '*'.")
 
 

@@ -5,11 +5,11 @@ import numpy as np
 _SAMPLE_SIDE = 160
 
 
-def data_kind(pixels: np.ndarray) -> str | None:
-    """What an H×W×C image seems to be, or None for a picture."""
+def data_kind(pixels: np.ndarray, blank: str | None = None) -> str | None:
+    """What an H×W×C image seems to be, or None for a picture. One too small or even to tell gives `blank`."""
     height, width = pixels.shape[:2]
     if min(height, width) < 16:
-        return None
+        return blank
     row_step, column_step = (max(1, side // _SAMPLE_SIDE) for side in (height, width))
     scale = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "ui" else 1
 
@@ -22,7 +22,7 @@ def data_kind(pixels: np.ndarray) -> str | None:
     codes = 65536.0 ** np.arange(len(centre)) @ np.round(centre * 65535).astype(np.float64)
     values, counts = np.unique(codes, return_counts=True)
     if len(values) == 1:
-        return None
+        return blank
     content = codes != values[counts.argmax()]  # leave out the backdrop
 
     def share(holds: np.ndarray) -> float:

@@ -140,6 +140,8 @@ def load_recipe(source: str | Path) -> AlignedRecipe | PaperRecipe:
         raise Sim2RealError(f"{source}: no such recipe file, and not a built-in recipe ({known})") from None
     except (ValueError, RecursionError) as error:
         raise Sim2RealError(f"{source}: not a UTF-8 TOML file: {error}") from None
+    if not changes:
+        raise Sim2RealError(f"{source}: the recipe is empty")
     base = BUILT_IN.get(str(changes.pop("base", "aligned")))
     if base is None:
         raise Sim2RealError(f"{source}: base must be one of {known}")
