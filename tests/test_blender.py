@@ -174,6 +174,17 @@ bpy.ops.render.render(write_still=True)
     assert_twins(tmp_path / "project/stills", ["é.png"], translator, strength=0.75, seed=4)
 
 
+def test_an_unsaved_file_with_a_relative_path_and_no_extension(blender, webcam, tmp_path):
+    blender("""
+scene.render.filepath = "//still"
+bpy.ops.render.render(write_still=True)
+scene.render.filepath, scene.render.use_file_extension, scene.frame_end = "//bare/", False, 1
+animate()
+""")
+    assert_twins(tmp_path, ["still.png"], webcam)
+    assert gap(pixels(tmp_path / "bare/sim2real/0001"), webcam(pixels(tmp_path / "bare/0001"))).max() <= 1
+
+
 def test_only_colour_file_outputs_get_twins_and_a_rerun_fills_gaps(blender, webcam, tmp_path):
     blender("""
 scene.frame_end = 2

@@ -184,11 +184,12 @@ def test_the_regulariser_is_zero_at_no_change_and_rises_with_each_parameter(name
     close(losses.edit_regulariser(theta(**{name: IDENTITY[name] + 0.3}), theta(1)[0]), 0.3 * (0.6 / 9 + extra))
 
 
-def test_the_detail_gate_shuts_out_the_free_branch_on_flat_ground():
-    generator, x = Generator(GeneratorConfig(width=4, blocks=1, detail_gate=0.005)), batch()
+def test_the_detail_limit_shuts_out_the_free_branch_on_flat_ground():
+    generator, x = Generator(GeneratorConfig(width=4, blocks=1, detail_limit=1)), batch()
     x[..., 24:] = 0.5
     change = generator.fuse(x, x, torch.full_like(x, 0.05)) - x
-    assert change[..., :20].mean() > 0.04 and change[..., 28:].abs().max() < 1e-6
+    assert change.std(1).max() < 1e-6  # the same in every colour
+    assert 0.003 < change[..., :20].mean() < 0.02 and change[..., 28:].abs().max() < 1e-6
 
 
 def test_sliced_wasserstein_ignores_order_and_measures_a_shift():

@@ -61,8 +61,11 @@ class GeneratorConfig(Settings):
     blocks: Annotated[int, Field(ge=1, le=16)] = 6
     high_pass: Annotated[float, Field(ge=0, le=32)] = 0.0
     """σ of Eq. 2 in pixels. 0 lets the free branch change every frequency."""
-    detail_gate: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """The free branch fades out where the input's fine detail is weaker than this, so it cannot draw a halo."""
+    detail_limit: Annotated[float, Field(ge=0, le=8)] = 0.0
+    """If set, the free branch changes only brightness, by at most this many times the input's own fine detail nearby.
+
+    So it can draw no halo and no colour fringe.
+    """
     headroom: Annotated[float, Field(ge=0, lt=1)] = 0.2
     """The share of a value's distance from black and from white that always remains. 0 is the paper's hard clip."""
     use_edit: bool = True

@@ -41,7 +41,7 @@ class LeanBranch(nn.Module):
         self.head = nn.Conv2d(width, 15, 1)
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
-        self.reach = STRIDE * (2 * blocks + 2) + radius(self.DETAIL_SIGMA)
+        self.reach = STRIDE * (2 * blocks + 3) + radius(self.DETAIL_SIGMA)
 
     def train(self, mode: bool = True) -> Self:
         """Zero padding is cheapest on training crops. On a whole frame it would show as a border."""
@@ -54,7 +54,10 @@ class LeanBranch(nn.Module):
         return self.trunk((x * 4 - 2).contiguous(memory_format=torch.channels_last))
 
     def decode(self, x: Tensor, features: Tensor) -> Tensor:
-        maps = F.interpolate(self.head(features).float().contiguous(), scale_factor=STRIDE, mode="bilinear")
+        maps = F.pad(self.head(features).float().contiguous(), (1, 1, 1, 1), mode="replicate")
+        # A [1 2 1] filter. Without it the maps learn to alternate from cell to cell, which shows as ripples.
+        maps = F.avg_pool2d(F.avg_pool2d(maps, 2, stride=1), 2, stride=1)
+        maps = F.interpolate(maps, scale_factor=STRIDE, mode="bilinear")
         offset, sharpen, *matrix = maps.chunk(5, dim=1)
         change = torch.addcmul(offset, sharpen, x - low_pass(x, self.DETAIL_SIGMA), value=8)
         for column, channel in zip(matrix, (x - 0.5).split(1, dim=1), strict=True):

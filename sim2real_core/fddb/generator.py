@@ -1,13 +1,15 @@
 """Both branches and their fusion (Eqs. 1 and 2). Images are N×3×H×W in [0, 1]."""
 
+import torch
 from torch import Tensor, nn
 
 from sim2real_core.fddb.config import GeneratorConfig
 from sim2real_core.fddb.edit import EditBranch, clip
 from sim2real_core.fddb.filters import low_pass, radius
 from sim2real_core.fddb.free import LeanBranch, PaperBranch
+from sim2real_core.pixels import luma
 
-GATE_SIGMA = 0.66
+DETAIL_SIGMA = 0.66
 
 
 class Generator(nn.Module):
@@ -30,13 +32,17 @@ class Generator(nn.Module):
 
     def fuse(self, x: Tensor, y_edit: Tensor, y_free: Tensor, gate: Tensor | float = 1.0) -> Tensor:
         """Eq. 2. Training and inference both come through here."""
+        if self.config.free == "paper" and not self.config.high_pass:
+            y_free = y_free - x  # it draws a whole image, where the lean branch draws only the change
+        if self.config.detail_limit:
+            y_free = luma(y_free)
         if self.config.high_pass:
             y_free = y_free - low_pass(y_free, self.config.high_pass)
-        elif self.config.free == "paper":
-            y_free = y_free - x  # it draws a whole image, where the lean branch draws only the change
-        if self.config.detail_gate:
-            energy = low_pass((x - low_pass(x, GATE_SIGMA)).square_().mean(1, keepdim=True), GATE_SIGMA)
-            gate = gate * energy / (energy + self.config.detail_gate**2)
+        if self.config.detail_limit:
+            grey = luma(x)
+            energy = low_pass((grey - low_pass(grey, DETAIL_SIGMA)).square_(), DETAIL_SIGMA)
+            limit = energy.sqrt_() * self.config.detail_limit
+            y_free = y_free * limit * torch.rsqrt(y_free.square() + limit.square() + 1e-10)
         return clip(y_edit + gate * y_free, x, self.config.headroom)
 
     def forward(self, x: Tensor, theta: Tensor, noise: Tensor, gate: Tensor | None) -> Tensor:

@@ -116,7 +116,7 @@ BUILT_IN: dict[str, AlignedRecipe | PaperRecipe] = {
         generator=GeneratorConfig(
             edit=EditConfig(white_balance=(0.97, 1.03), exposure=(-0.3, 0.3), contrast=(0.9, 1.15), saturation=(1, 1)),
             high_pass=2,
-            detail_gate=0.01,
+            detail_limit=1,
         ),
         weights=AlignedWeights(colour=0, segment=0, content=4, identity=6, anchor=10),
     ),

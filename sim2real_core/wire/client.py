@@ -19,6 +19,12 @@ from sim2real_core.wire.security import endpoint, read_key
 
 MAX_SENDS = 3
 """A request that this many workers have lost is probably what ends them."""
+SLOWEST_LINK = 5e6
+"""Bytes a second. Pings queue behind large messages, so the timeout grows by their time on such a link."""
+
+
+def _length(buffers: list[Any]) -> int:
+    return sum(memoryview(buffer).nbytes for buffer in buffers)
 
 
 class Result(NamedTuple):
@@ -132,7 +138,7 @@ class Client:
     def _submit(self, header: dict[str, Any], buffers: list[Any]) -> int:
         if len(self._requests) >= self.max_in_flight:
             raise WorkerError(f"{self.max_in_flight} frames are in flight; collect a result first", "busy")
-        protocol.check_length(sum(memoryview(buffer).nbytes for buffer in buffers), protocol.MAX_MESSAGE_BYTES)
+        protocol.check_length(_length(buffers), protocol.MAX_MESSAGE_BYTES)
         request, model = _Request(header, buffers), header.get("model")
         if isinstance(model, Path) or (model and not model.isalnum()):
             request.model_file = Path(model).expanduser()
@@ -153,6 +159,7 @@ class Client:
 
     def _wait(self, ticket: int) -> tuple[dict[str, Any], list[Any]]:
         request, heard = self._requests[ticket], time.monotonic()
+        in_transit = sum(_length(other.buffers) for other in self._requests.values()) / SLOWEST_LINK
         try:
             while request.reply is None:
                 if self._socket.poll(int(min(500, self.timeout * 250))):
@@ -161,7 +168,7 @@ class Client:
                     continue
                 if self.local:
                     self.local.check()
-                if time.monotonic() - heard > self.timeout:
+                if time.monotonic() - heard > self.timeout + in_transit:
                     self._socket.close()  # drops what is queued, which a later worker must not be sent
                     self._connect()
                     hint = "with these keys" if self._keys else "without keys"
