@@ -16,7 +16,7 @@ MARK = "sim2real translated by model "
 """Starts the Software tag of every translated file."""
 
 _ENCODERS: dict[str, dict[str, str | int]] = {
-    "png": {"compression": "rle", "png:compressionLevel": 1, "png:filter": 16},  # 6x the speed, for 12% more bytes
+    "png": {"compression": "huffman", "png:compressionLevel": 1, "png:filter": 16},  # grain leaves few repeats to find
     "jpeg": {"compression": "jpeg:97", "jpeg:subsampling": "4:4:4"},
     "webp": {"compression": "lossless:25"},
     "tiff": {"compression": "zip"},

@@ -57,11 +57,11 @@ class LeanBranch(nn.Module):
         maps = F.pad(self.head(features).float().contiguous(), (1, 1, 1, 1), mode="replicate")
         # A [1 2 1] filter. Without it the maps learn to alternate from cell to cell, which shows as ripples.
         maps = F.avg_pool2d(F.avg_pool2d(maps, 2, stride=1), 2, stride=1)
-        maps = F.interpolate(maps, scale_factor=STRIDE, mode="bilinear")
-        offset, sharpen, *matrix = maps.chunk(5, dim=1)
-        change = torch.addcmul(offset, sharpen, x - low_pass(x, self.DETAIL_SIGMA), value=8)
-        for column, channel in zip(matrix, (x - 0.5).split(1, dim=1), strict=True):
-            change.addcmul_(column, channel, value=2)
+        # Enlarged three at a time, the maps are still in the cache when they are used.
+        enlarged = (F.interpolate(part, scale_factor=STRIDE, mode="bilinear") for part in maps.chunk(5, dim=1))
+        change = next(enlarged).addcmul_(next(enlarged), x - low_pass(x, self.DETAIL_SIGMA), value=8)
+        for channel in (x - 0.5).split(1, dim=1):
+            change.addcmul_(next(enlarged), channel, value=2)
         return change
 
     def forward(self, x: Tensor) -> Tensor:
