@@ -18,6 +18,8 @@ PLATFORMS = {
 # Blender up to 5.0 has Python 3.11, and later ones take the stable-ABI wheel. Blender 4.2 ignores a wheel's Python
 # version and installs the highest release that it finds, so the 3.11 wheels must be of the higher release.
 PYZMQ = {"3.11": "27.1.0", "3.12": "27.0.2"}
+# Blender refuses an extension unless some wheel names its exact Python, and the stable-ABI wheel does not count.
+PYTHON_TAGS = "py311.py312.py313.py314"
 
 
 def pip(*arguments: object) -> None:
@@ -29,6 +31,8 @@ def build(out: Path) -> Path:
         stage = Path(folder)
         pip("wheel", ROOT, "--wheel-dir", stage / "worker")
         pip("wheel", ROOT / "client", "--wheel-dir", stage / "wheels")
+        (client,) = stage.glob("wheels/*.whl")
+        client.rename(client.with_name(client.name.replace("-py3-", f"-{PYTHON_TAGS}-")))
         for platform in PLATFORMS.values():
             for python, release in PYZMQ.items():
                 pip(
