@@ -9,6 +9,10 @@ import numpy as np
 import torch
 from PIL import Image
 
+from sim2real_core.allocator import reuse_freed_memory
+
+reuse_freed_memory()  # as in the commands, for baselines too
+
 ROOT = Path(__file__).parents[1]
 
 

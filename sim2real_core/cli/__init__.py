@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from sim2real_core import __version__
+from sim2real_core.allocator import reuse_freed_memory
 from sim2real_core.cli import demo, serve, train, translate
 from sim2real_core.errors import Sim2RealError
 
@@ -24,6 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log = logging.getLogger("sim2real_core")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
+    reuse_freed_memory()
     try:
         options.run(options)
     except (Sim2RealError, OSError) as error:
