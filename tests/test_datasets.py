@@ -2,8 +2,8 @@ import errno
 import json
 import os
 import shutil
-import sys
 import subprocess
+import sys
 
 import numpy as np
 import pytest
