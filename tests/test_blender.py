@@ -176,12 +176,12 @@ bpy.ops.render.render(write_still=True)
 
 def test_an_unsaved_file_with_a_relative_path_and_no_extension(blender, webcam, tmp_path):
     blender("""
-scene.render.filepath = "//still"
+scene.render.filepath = "//stills/a"
 bpy.ops.render.render(write_still=True)
 scene.render.filepath, scene.render.use_file_extension, scene.frame_end = "//bare/", False, 1
 animate()
 """)
-    assert_twins(tmp_path, ["still.png"], webcam)
+    assert_twins(tmp_path / "stills", ["a.png"], webcam)
     assert gap(pixels(tmp_path / "bare/sim2real/0001"), webcam(pixels(tmp_path / "bare/0001"))).max() <= 1
 
 

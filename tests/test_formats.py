@@ -253,3 +253,11 @@ def test_libjpeg_is_not_sent_to_a_full_disk(translate, tmp_path, monkeypatch):
     source, full = write_sample(tmp_path / "a.jpg"), shutil.disk_usage(tmp_path)._replace(free=500)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
     assert "No space left" in translate(source, tmp_path / "b.jpg")[1]
+
+
+def test_a_videos_alpha_is_kept_or_refused(translate, tmp_path):
+    write_video(tmp_path / "a.mov", "prores_ks", "yuva444p10le")
+    assert translate(tmp_path / "a.mov", tmp_path / "b.mov")[0] == 0
+    assert gap(read_video(tmp_path / "b.mov")[0][0, ..., 3], rgba()[..., 3]).max() <= 1
+    write_video(tmp_path / "a.webm", "libvpx-vp9", "yuva420p")
+    assert "alpha would be lost" in translate(tmp_path / "a.webm", tmp_path / "b.webm")[1]

@@ -6,6 +6,7 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer, OutputContainer
+from av.video.format import VideoFormat
 from av.video.frame import VideoFrame
 from av.video.reformatter import Interpolation
 from av.video.stream import VideoStream
@@ -29,6 +30,24 @@ _CONTAINERS = {"format_whitelist": "mov,matroska,avi"}
 _COLOUR_TAGS = ("colorspace", "color_range", "color_primaries", "color_trc")
 
 
+def _has_alpha(layout: VideoFormat) -> bool:
+    return any(part.is_alpha for part in layout.components)
+
+
+def _pixel_format(encoder: str, source: VideoFormat, *, full_chroma: bool) -> str:
+    """The source's own, or the first that the encoder offers with its alpha and, if possible, its depth."""
+
+    def shortcomings(layout: VideoFormat) -> tuple[bool, ...]:
+        return (
+            full_chroma and "444" not in layout.name,
+            layout.name != source.name,
+            _has_alpha(layout) != _has_alpha(source),
+            layout.components[0].bits < min(source.components[0].bits, 10),
+        )
+
+    return min(av.Codec(encoder, "w").video_formats or (), key=shortcomings).name
+
+
 def _add_video_stream(output: OutputContainer, source: VideoStream, first: VideoFrame, suffix: str) -> VideoStream:
     """The source's codec where it is a good one for the container; otherwise H.264, or VP9 in WebM."""
     codec = source.codec_context.codec.canonical_name
@@ -40,13 +59,8 @@ def _add_video_stream(output: OutputContainer, source: VideoStream, first: Video
     stream = output.add_stream(encoder, source.guessed_rate or source.average_rate, options)
     assert isinstance(stream, VideoStream)
     stream.width, stream.height = first.width, first.height
-    formats = [item.name for item in av.Codec(encoder, "w").video_formats or ()]
-    odd = first.width % 2 or first.height % 2
-    if first.format.name in formats and not (odd and codec in ("h264", "hevc")):
-        stream.pix_fmt = first.format.name
-    else:
-        usual = "yuv444p" if odd else "yuv420p"
-        stream.pix_fmt = usual if usual in formats else formats[0]
+    odd = bool(first.width % 2 or first.height % 2)
+    stream.pix_fmt = _pixel_format(encoder, first.format, full_chroma=odd and codec in ("h264", "hevc"))
     if source.time_base and suffix != ".avi":  # AVI counts in whole frames
         stream.time_base = stream.codec_context.time_base = source.time_base
     if source.sample_aspect_ratio:
@@ -60,8 +74,7 @@ def _add_video_stream(output: OutputContainer, source: VideoStream, first: Video
 
 
 def _twin(frame: VideoFrame, stream: VideoStream, translate: Callable[[np.ndarray], np.ndarray]) -> VideoFrame:
-    parts = frame.format.components
-    deep, alpha = parts[0].bits > 8, any(part.is_alpha for part in parts)
+    deep, alpha = frame.format.components[0].bits > 8, _has_alpha(frame.format)
     layout = (("rgb24", "rgba"), ("rgb48le", "rgba64le"))[deep][alpha]
     pixels = translate(frame.to_ndarray(format=layout, interpolation=_EXACT))
     tags = stream.codec_context
@@ -77,6 +90,8 @@ def _transcode(
 ) -> None:
     video = source.streams.video[0]
     video.thread_type = "AUTO"
+    if video.metadata.get("alpha_mode", video.metadata.get("ALPHA_MODE")) == "1":
+        raise Sim2RealError("WebM's separate alpha would be lost; save it as ProRes 4444, FFV1 or PNG frames")
     check_size(video.width, video.height)
     first = next(source.decode(video), None)
     if first is None:
