@@ -77,9 +77,10 @@ def survey(root: Path, globs: Sequence[str] = ()) -> list[Entry]:
 
     def decide(path: Path) -> tuple[Role, str]:
         if path not in hints:
-            colour, data = _hints(prefix / path) if path.suffix.lower() in _UNREAD_SUFFIXES else (False, True)
-            if not (globs or data) and (colour or not named_colour):
-                return "unclear", "a picture in a format that cannot be translated"
+            if not globs and path.suffix.lower() in _UNREAD_SUFFIXES:
+                colour, data = _hints(prefix / path)
+                if not data and (colour or not named_colour):
+                    return "unclear", "a picture in a format that cannot be translated"
             return "copy", "not a format that is translated"
         if globs:
             matches = any(
