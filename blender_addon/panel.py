@@ -3,6 +3,7 @@
 import atexit
 import json
 import textwrap
+from contextlib import suppress
 
 import bpy
 from bpy.types import Context, UILayout
@@ -101,7 +102,8 @@ class RenderPanel(bpy.types.Panel):
         if look := json.loads(settings.look or "{}") or connection.look:
             column = layout.box().column(align=True)
             for name, template in _LOOK_ROWS.items():
-                _draw_fact(column, name, template.format(**(connection.look | look)))
+                with suppress(KeyError):  # a ψ-PD model has none of them
+                    _draw_fact(column, name, template.format(**(connection.look | look)))
             row = layout.row()
             row.operator(
                 LockLook.bl_idname, icon="LOCKED" if settings.look else "UNLOCKED", depress=bool(settings.look)

@@ -18,7 +18,11 @@ class SceneSettings(bpy.types.PropertyGroup):
     # The numbers are what a .blend stores.
     model: EnumProperty(
         name="Model",
-        items=[("webcam", "Webcam", "The preset for any scene", 0), ("FILE", "File", "A model file", 1)],
+        items=[
+            ("webcam", "Webcam", "The preset for any scene", 0),
+            ("dashcam", "Dashcam", "The preset for driving scenes; non-commercial", 2),
+            ("FILE", "File", "A model file", 1),
+        ],
         options=set(),
     )
     model_file: StringProperty(

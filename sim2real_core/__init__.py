@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sim2real_core.errors import Sim2RealError
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from sim2real_core.translator import Translator
 
 __all__ = ["Sim2RealError", "load"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> ModuleType:
@@ -23,12 +23,14 @@ def __getattr__(name: str) -> ModuleType:
     return importlib.import_module(f"{__name__}.{name}")
 
 
-def load(model: str | Path = "webcam", device: str | None = None, *, compile: bool = False) -> Translator:
+def load(
+    model: str | Path = "webcam", device: str | None = None, *, compile: bool = False, **options: Any
+) -> Translator:
     """Load a preset by name, a model file, or a hub id (`owner/name`).
 
     `device` defaults to the fastest one present. `compile` runs `torch.compile` once per frame size, which takes
-    tens of seconds and so repays only long jobs.
+    tens of seconds and so repays only long jobs. `options`, such as `prompt`, are for FLUX and Wan.
     """
     from sim2real_core.models import load_translator
 
-    return load_translator(model, device, compile)
+    return load_translator(model, device, compile, options)

@@ -21,13 +21,19 @@ class Controls:
     seed: int = 0
     """Picks the grain."""
     edit_only: bool = False
-    """Leave out FD-DB's free branch."""
+    """Change tone and colour alone: leave out FD-DB's free branch, or the compact ψ-PD's texture."""
     look: Mapping[str, float] = field(default_factory=dict)
     """Values to use as given. The model chooses the others from each frame."""
+    relight: bool | None = None
+    """ψ-PD's LFR: replace the scene's light. None is the model's default."""
+    cutoff: float | None = None
+    """ψ-PD keeps structure up to this share of the Nyquist frequency. None is the model's default."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.strength, Real) and 0 <= self.strength <= 1):
             raise Sim2RealError(f"strength must be between 0 and 1, not {self.strength!r}")
+        if self.cutoff is not None and not (isinstance(self.cutoff, Real) and 0 <= self.cutoff <= 1):
+            raise Sim2RealError(f"cutoff must be between 0 and 1, not {self.cutoff!r}")
         if not isinstance(self.seed, Integral):
             raise Sim2RealError(f"seed must be a whole number, not {self.seed!r}")
         for name, value in self.look.items():

@@ -1,15 +1,23 @@
 """Writing files so that no reader, and no crash, ever sees half of one."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sim2real_core.errors import Sim2RealError
 
 PARTIAL_PREFIX = ".sim2real-partial-"
+MARK = "sim2real translated by model "
+
+
+def mark(digest: str) -> str:
+    """What a translated file says of itself, so that it is never translated twice."""
+    return MARK + digest[:16]
 
 
 @contextmanager
@@ -27,7 +35,8 @@ def atomic(path: Path, *, durable: bool = False) -> Iterator[Path]:
                 os.fsync(file.fileno())
         partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            partial.unlink()
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sim2real_core.errors import Sim2RealError
 from sim2real_core.files import atomic
+from sim2real_core.settings import explain
 
 FORMAT_VERSION = 1
 
@@ -21,11 +22,6 @@ class Header(BaseModel):
     """The translator's family, or `checkpoint`."""
     config: dict[str, Any] = {}
     training: dict[str, Any] = {}
-
-
-def explain(error: ValidationError) -> str:
-    """pydantic's findings on one line."""
-    return "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}".lstrip(": ") for item in error.errors())
 
 
 def write(path: Path, header: Header, tensors: Mapping[str, Tensor]) -> None:

@@ -47,7 +47,7 @@ def _as_tensor(values: np.ndarray | Tensor) -> Tensor:
 class Pixels:
     """One image or batch, seen as N×C×H×W, that remembers the form it came in."""
 
-    def __init__(self, image: np.ndarray | Image.Image | Tensor) -> None:
+    def __init__(self, image: np.ndarray | Image.Image | Tensor, bgr: bool = False) -> None:
         self._image = image
         if isinstance(image, Image.Image):
             if image.mode not in _ARRAY_MODES or image.has_transparency_data:
@@ -61,6 +61,7 @@ class Pixels:
             raise Sim2RealError(f"expected {layout} with 1 to 4 channels, not {tuple(self._values.shape)}")
         check_size(self._frames.shape[3], self._frames.shape[2])
         self._colours = 3 if self._frames.shape[1] >= 3 else 1
+        self._order = range(self._colours)[:: -1 if bgr else 1]
 
     def __len__(self) -> int:
         return len(self._frames)
@@ -72,7 +73,12 @@ class Pixels:
 
     def colour(self, device: torch.device) -> Tensor:
         """N×3×H×W float32 in [0, 1]. Integers travel to the device before they grow into floats."""
-        unit = to_unit(self._frames.to(device)[:, : self._colours])
+        frames = self._frames.to(device)
+        unit = frames.new_empty((len(self), self._colours, *frames.shape[2:]), dtype=torch.float32)
+        for channel, stored in enumerate(self._order):
+            unit[:, channel] = frames[:, stored]
+        if not frames.is_floating_point():
+            unit.div_(_FULL_SCALE[frames.dtype])
         return (unit.clamp_(0, 1) if self._frames.is_floating_point() else unit).expand(-1, 3, -1, -1)
 
     def weights(
@@ -96,7 +102,8 @@ class Pixels:
             colour = colour.mul_(_FULL_SCALE[self._values.dtype]).round_()
         values = torch.empty_like(self._values, device=colour.device if colour.is_cuda else "cpu")
         frames = self._planar(values)
-        frames[:, : self._colours] = colour
+        for channel, stored in enumerate(self._order):
+            frames[:, stored] = colour[:, channel]
         frames[:, self._colours :] = self._frames[:, self._colours :]
         values = values.to(self._values.device)
         if isinstance(self._image, Tensor):

@@ -1,10 +1,14 @@
 """Pictures, models and processes for the tests."""
 
 import os
+import re
+import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
+import av
 import numpy as np
 import psutil
 import pytest
@@ -106,3 +110,32 @@ def host_python(name):
             f"no .venv-{name}: it needs Python 3.11, or 3.7 for python37"
         )
     return python
+
+
+def film(path, frames):
+    """A lossless video."""
+    with av.open(str(path), "w") as output:
+        stream = output.add_stream("ffv1", 10)
+        (stream.height, stream.width), stream.pix_fmt = frames[0].shape[:2], "bgr0"
+        for frame in frames:
+            output.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")))
+        output.mux(stream.encode())
+    return path
+
+
+@contextmanager
+def running(*command, **options):
+    """A server that names its port or address on its first line. Yields that word, and the process."""
+    with subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE, text=True, **options) as process:
+        try:
+            yield re.search(r"tcp://\S+|\d+$", process.stdout.readline())[0], process
+        finally:
+            process.kill()
+
+
+def serving(model, *flags, address="tcp://127.0.0.1:*"):
+    return running(*COMMAND, "serve", "--model", model, "--device", "cpu", "--bind", address, *flags)
+
+
+def stand_in(version="0.9.16"):
+    return running(sys.executable, "-m", "carla_bridge.standin", "--port", 0, "--client", version)

@@ -18,6 +18,7 @@ from sim2real_core.fddb.filters import GrainField, gaussian, radius
 from sim2real_core.fddb.generator import Generator
 from sim2real_core.fddb.recipes import BUILT_IN, Switch
 from sim2real_core.fddb.switch import StageSwitch
+from sim2real_core.training.method import weighted_sum
 
 PAPER = BUILT_IN["paper"].generator
 SMALL_PAPER = PAPER.model_copy(update={"width": 4, "blocks": 1})
@@ -145,10 +146,7 @@ def test_the_anchor_rises_with_a_colour_drift_and_not_with_texture():
 
 
 def test_eq11_total():
-    assert (
-        losses.weighted_sum({"gan": torch.tensor(2.0), "nce": torch.tensor(3.0)}, {"gan": 1, "nce": 10, "edit": 7})
-        == 32
-    )
+    assert weighted_sum({"gan": torch.tensor(2.0), "nce": torch.tensor(3.0)}, {"gan": 1, "nce": 10, "edit": 7}) == 32
 
 
 def test_eq12_info_nce():

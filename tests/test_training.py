@@ -9,8 +9,8 @@ from support import COMMAND, ROOT, batch, gap, picture, put, wait_for
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import sim2real_core
-from sim2real_core import Sim2RealError, modelfile
-from sim2real_core.fddb import losses, pretrained
+from sim2real_core import Sim2RealError, modelfile, pretrained
+from sim2real_core.fddb import losses
 from sim2real_core.fddb.aligned import class_distance
 from sim2real_core.fddb.paper import PaperMethod
 from sim2real_core.fddb.photo_labels import dino_encoder, label_photos

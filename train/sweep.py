@@ -12,13 +12,14 @@ from sim2real_core.cli import main
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("recipes", type=Path, nargs="+")
 parser.add_argument("--out", type=Path, required=True, help="the folder for the models")
-for name in ("--sim", "--real"):
-    parser.add_argument(name, required=True)
+parser.add_argument("--sim", help="renders, for FD-DB's recipes; leave it out for ψ-PD's")
+parser.add_argument("--real", required=True)
 parser.add_argument("--minutes", default="30")
 options = parser.parse_args()
 
+method = ["fddb", "--sim", options.sim] if options.sim else ["psipd"]
 for recipe in options.recipes:
     model = options.out / f"{recipe.stem}.safetensors"
-    data = ["--sim", options.sim, "--real", options.real, "--minutes", options.minutes]
-    if not model.exists() and (status := main(["train", "fddb", *data, "--recipe", str(recipe), "--out", str(model)])):
+    command = ["train", *method, "--real", options.real, "--minutes", options.minutes, "--recipe", str(recipe)]
+    if not model.exists() and (status := main([*command, "--out", str(model)])):
         sys.exit(status)

@@ -3,12 +3,13 @@
 import argparse
 import io
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
 from sim2real_core import __version__
 from sim2real_core.allocator import reuse_freed_memory
-from sim2real_core.cli import demo, serve, train, translate
+from sim2real_core.cli import demo, evaluate, serve, train, translate
 from sim2real_core.errors import Sim2RealError
 
 
@@ -16,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="sim2real", description="Make renders look as if your camera had taken them.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (demo, translate, train, serve):
+    for command in (demo, translate, train, evaluate, serve):
         command.register(commands)
     options = parser.parse_args(arguments)
 
@@ -25,6 +26,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log = logging.getLogger("sim2real_core")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
+    if os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ:  # under a launcher, the first process reports
+        log.setLevel(logging.ERROR)
+        sys.stdout = io.StringIO()
     reuse_freed_memory()
     try:
         options.run(options)

@@ -6,11 +6,11 @@ import sys
 import threading
 from pathlib import Path
 
-from sim2real_core.cli.options import Commands, add_model
+from sim2real_core.cli.options import Commands, add_model, model_options
 
 
 def register(commands: Commands) -> None:
-    serve = commands.add_parser("serve", help="run a worker for Blender, BlenderProc and other clients")
+    serve = commands.add_parser("serve", help="run a worker for Blender, BlenderProc, CARLA and other clients")
     add_model(serve)
     serve.add_argument("--bind", metavar="ADDRESS", help="default: tcp://127.0.0.1:5599")
     serve.add_argument("--keys", type=Path, metavar="DIR", help="the `worker` folder from `sim2real keys`")
@@ -43,7 +43,7 @@ def run_serve(options: argparse.Namespace) -> None:
     from sim2real_core.worker.server import Server
     from sim2real_core.worker.shelf import Shelf
 
-    shelf = Shelf(options.model, options.device, options.compile)
+    shelf = Shelf(options.model, options.device, options.compile, **model_options(options))
     server = Server(shelf, address, options.keys)
     if options.child:
         threading.Thread(target=_end_with_parent, daemon=True).start()

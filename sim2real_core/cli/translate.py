@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sim2real_core import load
-from sim2real_core.cli.options import Commands, add_model
+from sim2real_core.cli.options import Commands, add_model, class_list, class_shares, model_options
 from sim2real_core.controls import Controls
 from sim2real_core.errors import Sim2RealError
 
@@ -33,9 +33,19 @@ def register(commands: Commands) -> None:
     add_model(parser)
     parser.add_argument("--strength", type=float, default=1.0, metavar="S", help="from 0 (no change) to 1 (default)")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="picks the grain")
+    parser.add_argument("--edit-only", action="store_true", help="change tone and colour alone, and no texture")
     parser.add_argument(
-        "--edit-only", action="store_true", help="apply the camera settings alone, without the free branch"
+        "--relight", action=argparse.BooleanOptionalAction, help="ψ-PD: replace the scene's light and weather (LFR)"
     )
+    parser.add_argument("--cutoff", type=float, metavar="C", help="ψ-PD: keep structure up to this frequency, 0 to 1")
+    parser.add_argument("--mask", type=Path, metavar="PATH", help="an image or a folder of them; white is translated")
+    parser.add_argument(
+        "--classes",
+        type=class_shares,
+        metavar="LIST",
+        help="translate only these classes of the labels, such as 8,9:0.5",
+    )
+    parser.add_argument("--keep", type=class_list, metavar="LIST", help="leave these classes of the labels as they are")
     parser.add_argument(
         "--set",
         type=_setting,
@@ -69,11 +79,18 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _job(options: argparse.Namespace) -> Job:
-    controls = Controls(options.strength, options.seed, options.edit_only, dict(options.set))
+    look = dict(options.set)
+    controls = Controls(options.strength, options.seed, options.edit_only, look, options.relight, options.cutoff)
+    from sim2real_core import ranks
     from sim2real_core.data.job import Job
+    from sim2real_core.data.selection import Selection
 
-    translator = load(options.model, options.device, compile=options.compile)
-    return Job(translator, controls, sequence=options.video, overwrite=options.overwrite)
+    chosen = options.mask, options.classes, options.keep
+    selection = Selection(*chosen) if any(chosen) else None
+    translator = load(
+        options.model, ranks.own_device(options.device), compile=options.compile, **model_options(options)
+    )
+    return Job(translator, controls, sequence=options.video, overwrite=options.overwrite, selection=selection)
 
 
 def _file(options: argparse.Namespace) -> None:
@@ -84,7 +101,9 @@ def _file(options: argparse.Namespace) -> None:
         target /= source.name
     check_single(source, trusted=bool(options.images))
     if not options.dry_run:
-        _job(options).file(source, target)
+        from sim2real_core import ranks
+
+        ranks.on_first(lambda: _job(options).file(source, target))
     print(f"{'Would write' if options.dry_run else 'Wrote'} {target}")
 
 

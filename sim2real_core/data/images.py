@@ -10,9 +10,8 @@ import OpenImageIO as oiio
 
 from sim2real_core.controls import check_size
 from sim2real_core.errors import Sim2RealError
-from sim2real_core.files import atomic
+from sim2real_core.files import MARK, atomic, mark
 
-MARK = "sim2real translated by model "
 """Starts the Software tag of every translated file."""
 
 _ENCODERS: dict[str, dict[str, str | int]] = {
@@ -34,10 +33,6 @@ def library_name(path: Path) -> str:
         return str(path).encode().decode()
     except UnicodeEncodeError:
         raise Sim2RealError("its path is not valid Unicode, which the codecs need; rename it") from None
-
-
-def mark(digest: str) -> str:
-    return MARK + digest[:16]
 
 
 class ImageFile(ABC):

@@ -36,7 +36,7 @@ def _json(path: Path) -> Any:
         return json.loads(path.read_bytes())
 
 
-def _mask(path: Path, size: Size) -> np.ndarray:
+def read_classes(path: Path, size: Size) -> np.ndarray:
     with _reading(path), Image.open(path) as image:
         if image.size != size:
             raise ValueError(f"it is {image.width}×{image.height}, but its image is {size[0]}×{size[1]}")
@@ -50,7 +50,7 @@ def _mask(path: Path, size: Size) -> np.ndarray:
 def _bop(masks: Sequence[tuple[Path, int]], size: Size) -> np.ndarray:
     classes = np.zeros(size[::-1], np.int32)
     for path, object_id in masks:
-        classes[_mask(path, size) > 0] = object_id
+        classes[read_classes(path, size) > 0] = object_id
     return classes
 
 
@@ -127,7 +127,7 @@ def _find_masks(images: Sequence[Path], others: Sequence[Path], top: Path) -> di
         if ranks and not said & names.OTHER_DATA_WORDS and path.suffix.lower() in (".png", ".tif", ".tiff", ".bmp"):
             candidates.append((ranks[0], path))
     best = {names.frame_key(path): path for _, path in sorted(candidates, reverse=True)}
-    return {image: partial(_mask, best[key]) for image in images if (key := names.frame_key(image)) in best}
+    return {image: partial(read_classes, best[key]) for image in images if (key := names.frame_key(image)) in best}
 
 
 def _find_coco(images: Sequence[Path], others: Sequence[Path]) -> dict[Path, LabelReader]:

@@ -27,7 +27,7 @@ def _key(path: Path) -> str:
     return path.as_posix().encode(errors="backslashreplace").decode()  # a name need not be valid Unicode
 
 
-def _stamp(path: Path) -> tuple[int, int]:
+def stamp(path: Path) -> tuple[int, int]:
     return ((status := path.stat()).st_size, status.st_mtime_ns) if path.exists() else (-1, -1)
 
 
@@ -36,7 +36,7 @@ def _conflict(old: Manifest | None, new: Manifest, present: Sequence[Path]) -> s
         return None
     if old is None:
         return f"holds files that sim2real did not write, such as {present[0]}"
-    if changed := [name for name in new.settings if old.settings.get(name) != new.settings[name]]:
+    if changed := [name for name in old.settings | new.settings if old.settings.get(name) != new.settings.get(name)]:
         return f"was made with another {' and '.join(changed)}"
     for path in present:
         if old.inputs.get(_key(path)) != new.inputs.get(_key(path)):
@@ -48,7 +48,7 @@ def begin(
     source: Path, target: Path, entries: Sequence[Entry], settings: dict[str, Any], overwrite: bool
 ) -> list[Entry]:
     """Claim `target` for this run, and return the entries that are still to do."""
-    new = Manifest(settings=settings, inputs={_key(e.path): (e.role, *_stamp(source / e.path)) for e in entries})
+    new = Manifest(settings=settings, inputs={_key(e.path): (e.role, *stamp(source / e.path)) for e in entries})
     try:
         old = Manifest.model_validate_json((target / NAME).read_bytes())
     except (FileNotFoundError, ValidationError):
@@ -63,4 +63,4 @@ def begin(
         raise Sim2RealError(f"{target}: {conflict}. Choose another folder, or pass --overwrite to start again.")
     with atomic(target / NAME, durable=True) as partial:
         partial.write_text(new.model_dump_json(), "utf-8")
-    return [entry for entry in entries if _stamp(target / entry.path)[0] <= 0]  # a power cut can leave a file empty
+    return [entry for entry in entries if stamp(target / entry.path)[0] <= 0]  # a power cut can leave a file empty

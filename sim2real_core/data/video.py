@@ -1,6 +1,8 @@
 """Videos, frame by frame, with their timing, sound and colour tags kept."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import av
@@ -12,9 +14,10 @@ from av.video.reformatter import Interpolation
 from av.video.stream import VideoStream
 
 from sim2real_core.controls import check_size
-from sim2real_core.data.images import MARK, mark
 from sim2real_core.errors import Sim2RealError
-from sim2real_core.files import atomic
+from sim2real_core.files import MARK, atomic, mark
+
+Translate = Callable[[Iterator[np.ndarray]], Iterator[np.ndarray]]
 
 _ENCODERS: dict[str, tuple[str, dict[str, str]]] = {
     "h264": ("libx264", {"crf": "14", "preset": "veryfast"}),
@@ -73,10 +76,12 @@ def _add_video_stream(output: OutputContainer, source: VideoStream, first: Video
     return stream
 
 
-def _twin(frame: VideoFrame, stream: VideoStream, translate: Callable[[np.ndarray], np.ndarray]) -> VideoFrame:
-    deep, alpha = frame.format.components[0].bits > 8, _has_alpha(frame.format)
-    layout = (("rgb24", "rgba"), ("rgb48le", "rgba64le"))[deep][alpha]
-    pixels = translate(frame.to_ndarray(format=layout, interpolation=_EXACT))
+def _pixels(frame: VideoFrame) -> tuple[np.ndarray, str]:
+    layout = (("rgb24", "rgba"), ("rgb48le", "rgba64le"))[frame.format.components[0].bits > 8][_has_alpha(frame.format)]
+    return frame.to_ndarray(format=layout, interpolation=_EXACT), layout
+
+
+def _twin(pixels: np.ndarray, layout: str, frame: VideoFrame, stream: VideoStream) -> VideoFrame:
     tags = stream.codec_context
     twin = VideoFrame.from_ndarray(pixels, layout).reformat(
         format=stream.pix_fmt, dst_colorspace=tags.colorspace, dst_color_range=tags.color_range, interpolation=_EXACT
@@ -85,9 +90,7 @@ def _twin(frame: VideoFrame, stream: VideoStream, translate: Callable[[np.ndarra
     return twin
 
 
-def _transcode(
-    source: InputContainer, output: OutputContainer, suffix: str, translate: Callable[[np.ndarray], np.ndarray]
-) -> None:
+def _transcode(source: InputContainer, output: OutputContainer, suffix: str, translate: Translate) -> None:
     video = source.streams.video[0]
     video.thread_type = "AUTO"
     if video.metadata.get("alpha_mode", video.metadata.get("ALPHA_MODE")) == "1":
@@ -98,40 +101,70 @@ def _transcode(
         raise Sim2RealError("it has no frames")
     stream = _add_video_stream(output, video, first, suffix)
     sounds = {sound.index: output.add_stream_from_template(sound) for sound in source.streams.audio}
-    with av.open(source.name, options=_CONTAINERS) as again:
-        packets = written = 0
-        for packet in again.demux(again.streams.video[0], *again.streams.audio):
-            if packet.stream.index not in sounds:
-                packets += bool(packet.size)
-                for frame in packet.decode():
-                    assert isinstance(frame, VideoFrame)
-                    if packet.is_corrupt or frame.is_corrupt:
-                        raise Sim2RealError(f"it is damaged near frame {packets}")
-                    if source.format.name == "avi" and video.guessed_rate:
-                        frame.pts, frame.time_base = written, 1 / video.guessed_rate
-                    output.mux(stream.encode(_twin(frame, stream, translate)))
-                    written += 1
-            elif packet.dts is not None:
-                packet.stream = sounds[packet.stream.index]
-                output.mux(packet)
-    if packets < video.frames and source.format.name != "avi":  # AVI counts dropped frames too
-        raise Sim2RealError(f"it is cut short after {packets} of {video.frames} frames")
+    waiting: deque[tuple[str, VideoFrame]] = deque()
+
+    def decoded() -> Iterator[np.ndarray]:
+        """Sound is passed on along the way."""
+        packets = count = 0
+        with av.open(source.name, options=_CONTAINERS) as again:
+            for packet in again.demux(again.streams.video[0], *again.streams.audio):
+                if packet.stream.index not in sounds:
+                    packets += bool(packet.size)
+                    for frame in packet.decode():
+                        assert isinstance(frame, VideoFrame)
+                        if packet.is_corrupt or frame.is_corrupt:
+                            raise Sim2RealError(f"it is damaged near frame {packets}")
+                        if source.format.name == "avi" and video.guessed_rate:
+                            frame.pts, frame.time_base = count, 1 / video.guessed_rate
+                        count += 1
+                        pixels, layout = _pixels(frame)
+                        waiting.append((layout, frame))
+                        yield pixels
+                elif packet.dts is not None:
+                    packet.stream = sounds[packet.stream.index]
+                    output.mux(packet)
+        if packets < video.frames and source.format.name != "avi":  # AVI counts dropped frames too
+            raise Sim2RealError(f"it is cut short after {packets} of {video.frames} frames")
+
+    for result in translate(decoded()):
+        output.mux(stream.encode(_twin(result, *waiting.popleft(), stream)))
     output.mux(stream.encode())
 
 
-def translate_video(path: Path, target: Path, translate: Callable[[np.ndarray], np.ndarray], digest: str) -> bool:
-    """Returns False, and writes nothing, if the video is marked as translated already."""
+@contextmanager
+def _opened(path: Path) -> Iterator[InputContainer]:
     try:
         with av.open(str(path.absolute()), options=_CONTAINERS) as source:
-            if any(value.startswith(MARK) for value in source.metadata.values()):
-                return False
             if not source.streams.video:
                 raise Sim2RealError("it has no picture")
-            with atomic(target) as partial, av.open(str(partial.absolute()), "w") as output:
-                output.metadata["comment"] = mark(digest)
-                _transcode(source, output, target.suffix.lower(), translate)
+            yield source
     except (av.FFmpegError, ValueError, Sim2RealError) as error:
         if isinstance(error, OSError):
             raise
-        raise Sim2RealError(f"{path}: cannot be translated as a video: {error}") from None
+        raise Sim2RealError(f"{path}: cannot be used as a video: {error}") from None
+
+
+def frame_count(path: Path) -> int:
+    with _opened(path) as source:
+        return sum(bool(packet.size) for packet in source.demux(source.streams.video[0]))
+
+
+def read_frames(path: Path) -> Iterator[np.ndarray]:
+    """H×W×3 uint8, turned as a player would show them."""
+    with _opened(path) as source:
+        video = source.streams.video[0]
+        video.thread_type = "AUTO"
+        check_size(video.width, video.height)
+        for frame in source.decode(video):
+            yield np.rot90(frame.to_ndarray(format="rgb24", interpolation=_EXACT), round(frame.rotation / 90))
+
+
+def translate_video(path: Path, target: Path, translate: Translate, digest: str) -> bool:
+    """Returns False, and writes nothing, if the video is marked as translated already."""
+    with _opened(path) as source:
+        if any(value.startswith(MARK) for value in source.metadata.values()):
+            return False
+        with atomic(target) as partial, av.open(str(partial.absolute()), "w") as output:
+            output.metadata["comment"] = mark(digest)
+            _transcode(source, output, target.suffix.lower(), translate)
     return True

@@ -14,11 +14,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim import Adam
 
-from sim2real_core import modelfile
+from sim2real_core import modelfile, pretrained
 from sim2real_core.data.labels import VOID
 from sim2real_core.devices import mixed_precision
 from sim2real_core.errors import Sim2RealError
-from sim2real_core.fddb import losses, pretrained
+from sim2real_core.fddb import losses
 from sim2real_core.fddb.critics import ClassCritic, class_weights
 from sim2real_core.fddb.filters import low_pass
 from sim2real_core.fddb.free import STRIDE, LeanBranch
@@ -26,15 +26,15 @@ from sim2real_core.fddb.method import FDDBMethod
 from sim2real_core.fddb.photo_labels import dino_encoder, label_photos, one_hot
 from sim2real_core.fddb.recipes import AlignedRecipe
 from sim2real_core.pixels import luma
-from sim2real_core.training.method import descend
+from sim2real_core.training.method import descend, weighted_sum
 from sim2real_core.training.pool import ClassCrops, Pool
 
 log = logging.getLogger(__name__)
 
 POINTS_PER_CLASS = 512
 EMA = 0.995
-RENDER_COVER, PHOTO_COVER = 0.9, 0.5
-"""Predicted labels stop short of an object's outline. Scoring renders up to it would make outlines look fake."""
+COVER = 0.5
+"""The critic scores a cell for the class that covers most of it. Outlines that it did not score would grow halos."""
 
 
 def class_distance(fake: Tensor, fake_masks: Tensor, real: Tensor, real_masks: Tensor) -> Tensor:
@@ -61,8 +61,9 @@ class AlignedMethod(FDDBMethod):
         self.register_buffer("updates", torch.tensor(0))
         trained = {"edit": list(self.generator.edit.parameters())}
         if self.generator.free:
-            self.backbone = pretrained.critic_backbone(recipe.critic_model)
-            self.critic = ClassCritic(self.classes, self.backbone.feature_info.channels())  # type: ignore[union-attr, operator]
+            backbone, widths = pretrained.stages(recipe.critic_model, (1, 2))
+            self.backbone = backbone.eval().requires_grad_(False)
+            self.critic = ClassCritic(self.classes, widths)
             self.segmenter = nn.Conv2d(recipe.generator.width, self.classes, 1)
             trained["free"] = [*self.generator.free.parameters(), *self.segmenter.parameters()]
             trained["critic"] = list(self.critic.parameters())
@@ -147,7 +148,7 @@ class AlignedMethod(FDDBMethod):
             with torch.no_grad():
                 base_features, real_features = self._features(y_edit), self._features(real)
             terms = {
-                "gan": self._adversarial(self.critic(y, features), masks, RENDER_COVER, real=True),
+                "gan": self._adversarial(self.critic(y, features), masks, real=True),
                 "content": F.l1_loss(y, y_edit),
                 "features": losses.feature_distance(features, base_features),
                 "identity": change_to_real.abs().mean(),  # Eq. 10
@@ -161,15 +162,13 @@ class AlignedMethod(FDDBMethod):
             terms["colour"] = class_distance(y, masks, real, real_masks)
         if weights.anchor:
             terms["anchor"] = losses.low_frequency_anchor(y, y_edit)
-        descend(self.optimizers["free"], losses.weighted_sum(terms, weights.model_dump()))
+        descend(self.optimizers["free"], weighted_sum(terms, weights.model_dump()))
 
         with mixed_precision(self.device, training=True):
             on_fake = self._adversarial(
-                self.critic(y.detach(), [maps.detach() for maps in features]), masks, RENDER_COVER, real=False
+                self.critic(y.detach(), [maps.detach() for maps in features]), masks, real=False
             )
-            terms["critic"] = on_fake + self._adversarial(
-                self.critic(real, real_features), real_masks, PHOTO_COVER, real=True
-            )
+            terms["critic"] = on_fake + self._adversarial(self.critic(real, real_features), real_masks, real=True)
         descend(self.optimizers["critic"], terms["critic"])
 
         self.updates += 1
@@ -182,6 +181,6 @@ class AlignedMethod(FDDBMethod):
         return self.backbone(((images - 0.45) / 0.225).contiguous(memory_format=torch.channels_last))
 
     @staticmethod
-    def _adversarial(logits: Sequence[Tensor], masks: Tensor, cover: float, *, real: bool) -> Tensor:
-        weights = {size: class_weights(masks, size, cover) for size in {scores.shape[2:] for scores in logits}}
+    def _adversarial(logits: Sequence[Tensor], masks: Tensor, *, real: bool) -> Tensor:
+        weights = {size: class_weights(masks, size, COVER) for size in {scores.shape[2:] for scores in logits}}
         return torch.stack([losses.logistic(s, real=real, weights=weights[s.shape[2:]]) for s in logits]).mean()

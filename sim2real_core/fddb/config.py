@@ -2,7 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from sim2real_core.settings import Settings
 
 Range = tuple[float, float]
 
@@ -18,12 +20,6 @@ IDENTITY = {
     "grain_size": 0.0,
 }
 """The edit parameters in their order, each with the value at which it changes nothing."""
-
-
-class Settings(BaseModel):
-    """Typed settings in which a misspelt name is an error."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class EditConfig(Settings):
@@ -59,6 +55,8 @@ class GeneratorConfig(Settings):
     free: Literal["lean", "paper", "none"] = "lean"
     width: Annotated[int, Field(ge=4, le=128)] = 64
     blocks: Annotated[int, Field(ge=1, le=16)] = 6
+    texture: bool = False
+    """Whether the lean branch also draws single pixels."""
     high_pass: Annotated[float, Field(ge=0, le=32)] = 0.0
     """σ of Eq. 2 in pixels. 0 lets the free branch change every frequency."""
     detail_limit: Annotated[float, Field(ge=0, le=8)] = 0.0

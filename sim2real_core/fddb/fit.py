@@ -1,19 +1,19 @@
 """From two folders to a trained FD-DB model."""
 
-import hashlib
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
+from sim2real_core import ranks
 from sim2real_core.data.labels import find_labels
-from sim2real_core.data.layout import Entry, describe, survey
+from sim2real_core.data.layout import survey
 from sim2real_core.devices import pick_device
 from sim2real_core.errors import Sim2RealError
 from sim2real_core.fddb.aligned import AlignedMethod
 from sim2real_core.fddb.paper import PaperMethod
 from sim2real_core.fddb.recipes import AlignedRecipe, load_recipe
+from sim2real_core.training.footage import colour_files, file_prints
 from sim2real_core.training.loop import Loop, Run
 from sim2real_core.training.pool import load_pool
 
@@ -22,23 +22,14 @@ log = logging.getLogger(__name__)
 MAX_SHORT_SIDE = 1080
 
 
-def _colour_images(root: Path, entries: Sequence[Entry]) -> list[Path]:
-    if unclear := [entry for entry in entries if entry.role == "unclear"]:
-        log.warning("Leaving out of %s:\n%s", root, describe(unclear))
-    images = [root / entry.path for entry in entries if entry.role == "translate" and entry.is_image]
-    if not images:
-        raise Sim2RealError(f"{root}: holds no colour images")
-    return images
-
-
 def fit(
     sim: Path, real: Path, run: Run, recipe_source: str | Path | None = None, device_name: str | None = None
 ) -> str:
     """Train and write `run.out`. Returns what was learned, in camera terms. Labels under `real` are never read."""
-    device = pick_device(device_name)
+    device = pick_device(ranks.own_device(device_name))
     recipe = load_recipe(recipe_source or "aligned")
     sim_entries = survey(sim)
-    render_paths, photo_paths = _colour_images(sim, sim_entries), _colour_images(real, survey(real))
+    render_paths, photo_paths = colour_files(sim, sim_entries), colour_files(real, survey(real))
     labels = {}
     if isinstance(recipe, AlignedRecipe) and recipe.use_labels:
         labels = find_labels(sim, sim_entries)
@@ -58,9 +49,7 @@ def fit(
         recipe = load_recipe("conservative")
     log.info("Training on %d renders and %d photos, on %s.", len(renders.images), len(photos.images), device)
 
-    fingerprint = hashlib.sha256(f"{recipe.model_dump_json()} {run.seed}".encode())
-    for tensor in (*renders.images, *renders.labels, *photos.images):
-        fingerprint.update(tensor.numpy().data)
+    fingerprint = run.fingerprint(recipe, (*renders.images, *renders.labels, *photos.images))
     torch.manual_seed(run.seed)
     method = (
         AlignedMethod(recipe, renders, photos, device)
@@ -72,8 +61,9 @@ def fit(
         "recipe": recipe.model_dump(exclude={"generator"}),
         "renders": len(renders.images),
         "photos": len(photos.images),
+        "photo_prints": file_prints(photos.paths),
         "classes": renders.classes,
         "device": device.type,
     }
-    Loop(method, run, recipe.steps, fingerprint.hexdigest(), record).train()
+    Loop(method, run, recipe.steps, fingerprint, record).train()
     return method.summary()

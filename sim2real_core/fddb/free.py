@@ -23,11 +23,12 @@ class LeanBranch(nn.Module):
     """Works at a quarter of the resolution, and predicts a local offset, colour matrix and sharpening.
 
     These maps are smooth and act on the input's own pixels. So edges stay put, and there is no upsampling grid.
+    With `texture` it also draws single pixels, which lets a change of colour end at an outline.
     """
 
     DETAIL_SIGMA = 1.0
 
-    def __init__(self, width: int, blocks: int) -> None:
+    def __init__(self, width: int, blocks: int, texture: bool = False) -> None:
         super().__init__()
 
         def conv(before: int) -> nn.Conv2d:
@@ -39,7 +40,8 @@ class LeanBranch(nn.Module):
             *(Residual(conv(width), nn.ReLU(inplace=True), conv(width)) for _ in range(blocks)),
         )
         self.head = nn.Conv2d(width, 15, 1)
-        for parameter in self.head.parameters():
+        self.texture = nn.Conv2d(width, 3 * STRIDE**2, 1, bias=False) if texture else None
+        for parameter in (*self.head.parameters(), *(self.texture.parameters() if self.texture else ())):
             nn.init.zeros_(parameter)
         self.reach = STRIDE * (2 * blocks + 3) + radius(self.DETAIL_SIGMA)
 
@@ -62,6 +64,8 @@ class LeanBranch(nn.Module):
         change = next(enlarged).addcmul_(next(enlarged), x - low_pass(x, self.DETAIL_SIGMA), value=8)
         for channel in (x - 0.5).split(1, dim=1):
             change.addcmul_(next(enlarged), channel, value=2)
+        if self.texture:
+            change = change.add_(F.pixel_shuffle(self.texture(features), STRIDE), alpha=0.25)
         return change
 
     def forward(self, x: Tensor) -> Tensor:

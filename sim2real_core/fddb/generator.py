@@ -17,8 +17,11 @@ class Generator(nn.Module):
         super().__init__()
         self.config = config
         self.edit = EditBranch(config.edit)
-        branch = {"lean": LeanBranch, "paper": PaperBranch, "none": None}[config.free]
-        self.free: LeanBranch | PaperBranch | None = branch(config.width, config.blocks) if branch else None
+        self.free: LeanBranch | PaperBranch | None = None
+        if config.free == "lean":
+            self.free = LeanBranch(config.width, config.blocks, config.texture)
+        elif config.free == "paper":
+            self.free = PaperBranch(config.width, config.blocks)
 
     @property
     def reach(self) -> int:

@@ -1,6 +1,6 @@
 """The losses of section 3.6, and those of class-aligned training."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -70,8 +70,3 @@ def sliced_wasserstein(a: Tensor, b: Tensor, directions: int = 32) -> Tensor:
 def feature_distance(output: Sequence[Tensor], source: Sequence[Tensor]) -> Tensor:
     pairs = zip(output, source, strict=True)
     return torch.stack([1 - F.cosine_similarity(a.float(), b.float()).mean() for a, b in pairs]).mean()
-
-
-def weighted_sum(terms: Mapping[str, Tensor], weights: Mapping[str, float]) -> Tensor:
-    """Eq. 11. A stage's multiplier is 1 for the terms that it computes, and 0 for the rest."""
-    return torch.stack([weights[name] * term.float() for name, term in terms.items()]).sum()

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.optim import Adam
 
+from sim2real_core import ranks
 from sim2real_core.devices import mixed_precision
 from sim2real_core.fddb import losses
 from sim2real_core.fddb.critics import PatchGAN
@@ -13,7 +14,7 @@ from sim2real_core.fddb.free import PaperBranch
 from sim2real_core.fddb.method import FDDBMethod
 from sim2real_core.fddb.recipes import PaperRecipe
 from sim2real_core.fddb.switch import StageSwitch
-from sim2real_core.training.method import descend
+from sim2real_core.training.method import descend, weighted_sum
 from sim2real_core.training.pool import Pool, resized, to_batch
 
 EDIT_CRITIC_EVERY = 6
@@ -63,7 +64,7 @@ class PaperMethod(FDDBMethod):
         terms = {"gan": gan, "edit": losses.edit_regulariser(theta, self.generator.edit.identity)}
         descend(self.optimizers["edit"], self._total(terms))
         update_critic = self.switch.seen % EDIT_CRITIC_EVERY == 0
-        if self.switch.settled(theta.mean(0), torch.stack(list(terms.values()))):
+        if any(ranks.gather(self.switch.settled(theta.mean(0), torch.stack(list(terms.values()))))):
             self.editing.fill_(False)
         if update_critic:
             with mixed_precision(self.device, training=True):
@@ -93,4 +94,4 @@ class PaperMethod(FDDBMethod):
         return terms
 
     def _total(self, terms: dict[str, Tensor]) -> Tensor:
-        return losses.weighted_sum(terms, self.recipe.weights.model_dump())
+        return weighted_sum(terms, self.recipe.weights.model_dump())

@@ -7,8 +7,10 @@ import math
 import time
 from collections.abc import Callable
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy import ndimage
 from torch import Tensor, nn
 from tqdm import tqdm
 
@@ -23,6 +25,10 @@ COLOUR_EMPHASIS = 5.0
 """Three colour values would otherwise drown among hundreds of features."""
 BACKDROP_DROPPED = 0.1
 """Most of the largest class is kept. Without its clutter as counter-examples, small classes spread at every round."""
+
+BACKDROP_ODDS = 0.5
+"""Self-training shrinks objects. Halving the backdrop's probability puts outlines back about where they are."""
+_TOUCHING = np.ones((3, 3))
 
 Encoder = Callable[[Tensor], Tensor]
 """1×3×H×W in [0, 1] to C×h×w features whose last three channels are colour."""
@@ -79,13 +85,33 @@ def _fit(sets: list[tuple[Tensor, Tensor]], steps: int) -> nn.Module:
     return head.eval()
 
 
-def _surest(shares: list[Tensor], dropped: float) -> Callable[[Tensor], Tensor]:
-    """A function from K×H×W probabilities to labels, with the least sure share of each class left void."""
+def _usual_counts(truth: list[Tensor]) -> list[int]:
+    """In how many separate pieces a render shows each class, when it shows it at all."""
+    counts = np.array(
+        [[ndimage.label(mask, _TOUCHING)[1] for mask in (shares > 0.25).cpu().numpy()] for shares in truth]
+    )
+    return [int(np.quantile(seen[seen > 0], 0.75)) if seen.any() else 0 for seen in counts.T]
+
+
+def _without_doubles(shares: Tensor, counts: list[int], backdrop: int) -> Tensor:
+    """Where a photo has more pieces of a class than renders do, the weakest are look-alikes, and join the backdrop."""
+    result, winners = shares.clone(), shares.max(0).indices.cpu().numpy()
+    for value, count in enumerate(counts):
+        pieces, found = ndimage.label(winners == value, _TOUCHING)
+        if value != backdrop and found > count:
+            weights = ndimage.sum_labels((shares[value] ** 4).cpu().numpy(), pieces, range(1, found + 1))
+            doubles = torch.from_numpy(np.isin(pieces, 1 + np.argsort(-weights)[count:])).to(shares.device)
+            result[backdrop] += result[value] * doubles
+            result[value] *= ~doubles
+    return result
+
+
+def _surest(shares: list[Tensor], backdrop: int) -> Callable[[Tensor], Tensor]:
+    """A function from K×H×W probabilities to labels, with the less sure half of each class left void."""
     confidence, winner = _rows(shares).max(1)
     floors = torch.ones(len(shares[0]), device=winner.device)
-    backdrop = winner.bincount().argmax()
     for value in winner.unique():
-        floors[value] = confidence[winner == value].quantile(BACKDROP_DROPPED if value == backdrop else dropped)
+        floors[value] = confidence[winner == value].quantile(BACKDROP_DROPPED if value == backdrop else 0.5)
 
     def label(probabilities: Tensor) -> Tensor:
         confidence, winner = probabilities.max(0)
@@ -119,18 +145,21 @@ def label_photos(
     del render_maps, photo_maps
     sets, steps = [known], min(800, 40 + 5 * len(truth))
     shares = [torch.zeros(classes, *grid, device=device) for grid in grids]
+    counts, backdrop = _usual_counts(truth), int(known[1].sum(0).argmax())
     for done in range(rounds):
         head = _fit(sets, steps)
         with torch.no_grad():
             for share, rows in zip(shares, unknown.split([grid.numel() for grid in grids]), strict=True):
                 # The mean of all rounds, so that one round's mistakes are not simply learned by the next.
                 share.lerp_(head(rows.float()).softmax(1).T.reshape_as(share), 1 / (done + 1))
-        smooth = [(p + F.avg_pool2d(p, 3, 1, 1, count_include_pad=False)) / 2 for p in shares]
-        guesses = map(_surest(smooth, 0.5), smooth)
+        single = [_without_doubles(p, counts, backdrop) for p in shares]
+        smooth = [(p + F.avg_pool2d(p, 3, 1, 1, count_include_pad=False)) / 2 for p in single]
+        guesses = map(_surest(smooth, backdrop), smooth)
         sets = [known, (unknown, _rows([one_hot(guess[None], classes)[0] for guess in guesses]))]
 
-    label = _surest(shares, 0.25)
+    odds = torch.ones(classes, 1, 1, device=device)
+    odds[backdrop] = BACKDROP_ODDS
     return [
-        label(F.interpolate(p[None], image.shape[1:], mode="bilinear")[0]).to("cpu", torch.int8)
-        for p, image in zip(shares, photos.images, strict=False)
+        F.interpolate((p * odds)[None], image.shape[1:], mode="bilinear")[0].max(0).indices.to("cpu", torch.int8)
+        for p, image in zip(single, photos.images, strict=False)
     ]

@@ -1,15 +1,13 @@
 """How FD-DB is trained: the settings of both methods, the built-in recipes, and recipe files."""
 
-import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from sim2real_core.errors import Sim2RealError
-from sim2real_core.fddb.config import EditConfig, GeneratorConfig, Settings
+from sim2real_core.fddb.config import EditConfig, GeneratorConfig
 from sim2real_core.fddb.filters import radius
-from sim2real_core.modelfile import explain
+from sim2real_core.settings import Settings, read_recipe
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -109,7 +107,7 @@ class PaperRecipe(Recipe):
 
 
 BUILT_IN: dict[str, AlignedRecipe | PaperRecipe] = {
-    "aligned": AlignedRecipe(),
+    "aligned": AlignedRecipe(generator=GeneratorConfig(texture=True)),
     # With no classes to compare, a difference in colour may be the scene's and not the camera's.
     "conservative": AlignedRecipe(
         use_labels=False,
@@ -124,28 +122,5 @@ BUILT_IN: dict[str, AlignedRecipe | PaperRecipe] = {
 }
 
 
-def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    nested = {key for key, value in changes.items() if isinstance(value, dict) and isinstance(base.get(key), dict)}
-    return base | changes | {key: _merge(base[key], changes[key]) for key in nested}
-
-
 def load_recipe(source: str | Path) -> AlignedRecipe | PaperRecipe:
-    """A built-in recipe by name, or a TOML file that names one as its `base` and changes some of its settings."""
-    if source in BUILT_IN:
-        return BUILT_IN[str(source)]
-    known = ", ".join(BUILT_IN)
-    try:
-        changes = tomllib.loads(Path(source).read_text("utf-8-sig"))
-    except FileNotFoundError:
-        raise Sim2RealError(f"{source}: no such recipe file, and not a built-in recipe ({known})") from None
-    except (ValueError, RecursionError) as error:
-        raise Sim2RealError(f"{source}: not a UTF-8 TOML file: {error}") from None
-    if not changes:
-        raise Sim2RealError(f"{source}: the recipe is empty")
-    base = BUILT_IN.get(str(changes.pop("base", "aligned")))
-    if base is None:
-        raise Sim2RealError(f"{source}: base must be one of {known}")
-    try:
-        return base.model_validate(_merge(base.model_dump(), changes))
-    except ValidationError as error:
-        raise Sim2RealError(f"{source}: {explain(error)}") from None
+    return read_recipe(source, BUILT_IN, "aligned")

@@ -53,7 +53,7 @@ class FDDBTranslator(Translator):
     def _look(self, frame: Tensor) -> Look:
         return dict(zip(self.look_limits, self._predict(frame)[0].tolist(), strict=False))
 
-    def _translate(self, frames: Tensor, controls: Sequence[Controls]) -> Tensor:
+    def _translate(self, frames: Tensor, controls: Sequence[Controls], mask: Tensor | None) -> Tensor:
         # NaN stands for a parameter that the model is to choose.
         given = [[item.look.get(name, math.nan) for name in IDENTITY] for item in controls]
         settings = [

@@ -77,6 +77,10 @@ class _Axis(NamedTuple):
     size: int
 
 
+_IN_GRAPHS: list[_Axis] = []
+"""A CUDA graph keeps only the matrices' addresses, so they must outlive their place in the cache."""
+
+
 @lru_cache(maxsize=256)
 def _axis(length: int, first: bool, device: torch.device) -> _Axis:
     if first:
@@ -112,6 +116,8 @@ class Level:
     def __init__(self, height: int, width: int, first: bool, device: torch.device) -> None:
         self._rows, self._columns = _axis(height, first, device), _axis(width, first, device)
         self._mixing = _mixing(device)
+        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            _IN_GRAPHS.extend((self._rows, self._columns))
         self.size = self._rows.size, self._columns.size
         """Of a band. The low-pass is twice as large."""
 

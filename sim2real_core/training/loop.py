@@ -1,13 +1,14 @@
 """The one training loop: time budget, progress, curves, sheets, checkpoints and resume."""
 
+import hashlib
 import logging
 import math
 import shutil
 import signal
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,11 @@ import torch
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from sim2real_core import __version__, modelfile
+from sim2real_core import __version__, modelfile, ranks
 from sim2real_core.errors import Sim2RealError
+from sim2real_core.evaluate import structure
 from sim2real_core.files import atomic, exclusive
+from sim2real_core.settings import Settings
 from sim2real_core.sheets import sheet
 from sim2real_core.training import checkpoint
 from sim2real_core.training.method import Method
@@ -51,6 +54,13 @@ class Run:
     def folder(self) -> Path:
         return self.out.with_name(self.out.name.removesuffix(".safetensors") + ".run")
 
+    def fingerprint(self, recipe: Settings, data: Iterable[torch.Tensor]) -> str:
+        """What a checkpoint must share with this run to be resumed."""
+        digest = hashlib.sha256(f"{recipe.model_dump_json()} {self.seed}".encode())
+        for tensor in data:
+            digest.update(tensor.contiguous().numpy().data)
+        return digest.hexdigest()
+
 
 @contextmanager
 def _stop_requests() -> Iterator[threading.Event]:
@@ -77,20 +87,38 @@ class Loop:
         self.last_good = run.folder / "last-good.safetensors"
 
     def train(self) -> None:
-        with exclusive(self.run.folder):
-            self._resume_or_start()
-            earlier, budget = self.position.seconds, self.run.minutes * 60
-            self.method.prepare(self.work, budget)
-            self.position.seconds = earlier + time.monotonic() - self.run.started
+        """Under a launcher, every process takes its own batches and all share the gradients. The first writes."""
+        with ranks.held_by_first(exclusive(self.run.folder)):
+            ranks.on_first(self._resume_or_start)
+            earlier, budget = ranks.gather(self.position.seconds)[0], self.run.minutes * 60
+            ranks.on_first(lambda: self.method.prepare(self.work, budget))
+            if ranks.rank():
+                self.position = checkpoint.restore(self.checkpoint, self.method, self.position.fingerprint)
+                self.method.prepare(self.work, budget)
+            for optimizer in self.method.optimizers.values() if ranks.count() > 1 else ():
+                optimizer.register_step_pre_hook(ranks.average_gradients)
+            self.position.seconds = ranks.gather(earlier + time.monotonic() - self.run.started)[0]
             # A slow start, such as a download, must not leave the model untrained.
             deadline = budget if self.position.steps else max(budget, self.position.seconds + budget / 2)
-            with SummaryWriter(str(self.run.folder / "curves"), purge_step=self.position.steps + 1) as curves:
+            folder, first_step = str(self.run.folder / "curves"), self.position.steps + 1
+            with nullcontext() if ranks.rank() else SummaryWriter(folder, purge_step=first_step) as curves:
                 self._steps(deadline, curves)
             self._check_weights()
-            self._write_sheet()
-            self._write_model(self.run.out)
-            shutil.rmtree(self.work, ignore_errors=True)
-            self.last_good.unlink(missing_ok=True)
+            self._check_agreement()
+            ranks.on_first(self._finish)
+
+    def _finish(self) -> None:
+        checks = [structure.compare(*pair) for pair in self._write_sheet()]
+        fault = structure.mean(checks).fault() if checks else None
+        target = self.run.folder / "rejected.safetensors" if fault else self.run.out
+        self._write_model(target)
+        shutil.rmtree(self.work, ignore_errors=True)
+        self.last_good.unlink(missing_ok=True)
+        if fault:
+            raise Sim2RealError(
+                f"{self.run.out}: not written, as it would spoil labels: {fault}. It is kept as {target}. "
+                "Look at the sheets beside it, and check that the photos show scenes like the renders."
+            )
 
     def _resume_or_start(self) -> None:
         if self.checkpoint.exists():
@@ -106,22 +134,30 @@ class Loop:
         self.last_good.unlink(missing_ok=True)
         checkpoint.save(self.checkpoint, self.method, self.position)
 
-    def _steps(self, deadline: float, curves: SummaryWriter) -> None:
+    def _steps(self, deadline: float, curves: SummaryWriter | None) -> None:
         position, clock = self.position, time.monotonic()
         interval, saved_at = min(CHECKPOINT_SECONDS, deadline / 8), position.seconds
         layout = "{percentage:3.0f}%|{bar}| {desc}"
-        with _stop_requests() as stop, tqdm(total=1.0, bar_format=layout, mininterval=1, miniters=0) as bar:
+        with (
+            _stop_requests() as stop,
+            tqdm(total=1.0, bar_format=layout, mininterval=1, miniters=0, disable=not curves) as bar,
+        ):
             while position.progress < 1:
-                rng = np.random.default_rng([self.run.seed, position.steps])
+                rng = np.random.default_rng([self.run.seed, position.steps, ranks.rank()])
                 torch.manual_seed(int(rng.integers(2**63)))
                 losses = self.method.step(position.progress, rng)
                 values = dict(
                     zip(losses, torch.stack([t.detach().float() for t in losses.values()]).tolist(), strict=True)
                 )
-                if broken := [name for name, value in values.items() if not math.isfinite(value)]:
-                    raise self._diverged(f"the {broken[0]} loss")
+                broken = [name for name, value in values.items() if not math.isfinite(value)]
+                # All ranks go by the same clock and flags, so they change stage, save and stop at the same step.
+                times, stops, faults = zip(
+                    *ranks.gather((time.monotonic() - clock, stop.is_set(), broken)), strict=True
+                )
+                if any(faults):
+                    raise self._diverged(f"the {max(faults)[0]} loss")
 
-                took = time.monotonic() - clock
+                took, stopping = times[0], any(stops)
                 clock += took
                 by_time = took / max(deadline - position.seconds, 1e-9)
                 share = min(1.0, max(by_time, 1 / max(self.max_steps - position.steps, 1)))  # of what was left
@@ -129,16 +165,15 @@ class Loop:
                 position.steps += 1
                 position.seconds += took
 
-                if position.steps % 10 == 1:
+                if curves and position.steps % 10 == 1:
                     for name, value in values.items():
                         curves.add_scalar(f"{self.method.stage}/{name}", value, position.steps)
                 left = tqdm.format_interval(took / share - took)
                 bar.set_description_str(f"{self.method.stage}, step {position.steps}, {left} left", refresh=False)
                 bar.update(position.progress - bar.n)
-                if stop.is_set() or position.seconds - saved_at > interval:
-                    self._save()
-                    saved_at = position.seconds
-                if stop.is_set():
+                if stopping or position.seconds - saved_at > interval:
+                    interval, saved_at = max(interval, 10 * ranks.on_first(self._save)), position.seconds
+                if stopping:
                     log.info("\nStopped at step %d. The same command resumes.", position.steps)
                     raise KeyboardInterrupt
 
@@ -150,11 +185,19 @@ class Loop:
         if not all(parameter.isfinite().all() for parameter in self.method.parameters()):
             raise self._diverged("the weights")
 
-    def _save(self) -> None:
+    def _check_agreement(self) -> None:
+        total = sum(parameter.double().abs().sum().item() for parameter in self.method.parameters())
+        if not np.allclose(ranks.gather(total), total, rtol=1e-7, atol=0):
+            raise Sim2RealError("the processes' weights have drifted apart; the last checkpoint is kept")
+
+    def _save(self) -> float:
+        """Returns the seconds that it took. A large model is saved less often."""
+        started = time.monotonic()
         self._check_weights()
         checkpoint.save(self.checkpoint, self.method, self.position)
         self._write_model(self.last_good)
         self._write_sheet()
+        return time.monotonic() - started
 
     def _write_model(self, path: Path) -> None:
         config, tensors = self.method.export()
@@ -162,8 +205,12 @@ class Loop:
         record = {**self.record, **progress, "seed": self.run.seed, "version": __version__}
         modelfile.write(path, modelfile.Header(kind=self.method.kind, config=config, training=record), tensors)
 
-    def _write_sheet(self) -> None:
+    def _write_sheet(self) -> list[tuple[np.ndarray, np.ndarray]]:
         translator = self.method.translator()
+        if translator is None:
+            return []
         inputs = [image.permute(1, 2, 0).numpy() for image in self.method.previews]
+        pairs = [(image, translator(image)) for image in inputs]
         with atomic(self.run.folder / "sheets" / f"{self.position.steps:06d}.jpg") as path:
-            sheet([(image, translator(image)) for image in inputs], ("Before", "After")).save(path, quality=92)
+            sheet(pairs, ("Before", "After")).save(path, quality=92)
+        return pairs

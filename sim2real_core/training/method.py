@@ -1,6 +1,7 @@
 """What a way of training supplies to the shared loop."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,17 +34,25 @@ class Method(nn.Module, ABC):
     def export(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """The configuration and weights of the model so far."""
 
-    @abstractmethod
-    def translator(self) -> Translator:
-        """A copy of the model so far, as users will run it."""
+    def translator(self) -> Translator | None:
+        """A copy of the model so far, as users will run it. None if that is too large to make while training."""
+        return None
 
     @abstractmethod
     def summary(self) -> str:
         """What was learned, for the user."""
 
 
-def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+def weighted_sum(terms: Mapping[str, Tensor], weights: Mapping[str, float]) -> Tensor:
+    """A stage's multiplier is 1 for the terms that it computes, and 0 for the rest (FD-DB's Eq. 11)."""
+    return torch.stack([weights[name] * term.float() for name, term in terms.items()]).sum()
+
+
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | None = None) -> None:
     """One step on `loss`. Gradients are computed only for this optimizer's parameters."""
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     optimizer.zero_grad()
-    loss.backward(inputs=[parameter for group in optimizer.param_groups for parameter in group["params"]])
+    loss.backward(inputs=parameters)
+    if max_norm:
+        nn.utils.clip_grad_norm_(parameters, max_norm)
     optimizer.step()

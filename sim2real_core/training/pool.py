@@ -30,6 +30,7 @@ class Pool:
     """3×H×W uint8, of any sizes."""
     labels: list[Tensor]
     """H×W int8 classes counted from 0, or `VOID`. Without labels, all is class 0."""
+    paths: Sequence[Path] = ()
 
     @property
     def classes(self) -> int:
@@ -45,32 +46,42 @@ def _upright(image: Image.Image, orientation: int) -> Image.Image:
     return ImageOps.exif_transpose(image)
 
 
-def _load(path: Path, reader: LabelReader | None, sides: tuple[int, int]) -> tuple[Tensor, np.ndarray]:
+def scaled(pixels: np.ndarray, sides: tuple[int, int], orientation: int = 1) -> Tensor:
+    """3×H×W uint8, upright, with its short side within `sides`."""
+    rgb = Pixels(pixels).colour(torch.device("cpu"))[0].mul(255).round().byte()
+    image = Image.fromarray(rgb.permute(1, 2, 0).numpy())
+    scale = np.clip(min(image.size), *sides) / min(image.size)
+    image = image.resize((round(image.width * scale), round(image.height * scale)), Image.Resampling.LANCZOS)
+    return torch.from_numpy(np.array(_upright(image, orientation))).permute(2, 0, 1).contiguous()
+
+
+def load_labelled(path: Path, reader: LabelReader | None, sides: tuple[int, int]) -> tuple[Tensor, np.ndarray]:
     file = read_image(path)
     if not file.layers:
         raise Sim2RealError(f"{path}: it has no colour channels")
     pixels = file.layers[0]
-    rgb = Pixels(pixels).colour(torch.device("cpu"))[0].mul(255).round().byte()
-    image = Image.fromarray(rgb.permute(1, 2, 0).numpy())
-    classes = reader(image.size) if reader else np.zeros(pixels.shape[:2], np.int32)
+    classes = reader((pixels.shape[1], pixels.shape[0])) if reader else np.zeros(pixels.shape[:2], np.int32)
     if pixels.shape[2] in (2, 4):
         classes[pixels[..., -1] == 0] = VOID
-    scale = np.clip(min(image.size), *sides) / min(image.size)
-    size = round(image.width * scale), round(image.height * scale)
-    image = _upright(image.resize(size, Image.Resampling.LANCZOS), file.orientation)
-    label = _upright(Image.fromarray(classes).resize(size, Image.Resampling.NEAREST), file.orientation)
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous(), np.array(label)
+    image, label = scaled(pixels, sides, file.orientation), _upright(Image.fromarray(classes), file.orientation)
+    return image, np.array(label.resize((image.shape[2], image.shape[1]), Image.Resampling.NEAREST))
+
+
+def mark_void(maps: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+    """The value 255 is void, except in black-and-white masks, and where there are higher classes."""
+    if maps and max(classes.max() for classes in maps) == 255 and any(((c > 0) & (c < 255)).any() for c in maps):
+        for classes in maps:
+            classes[classes == 255] = VOID
+    return maps
 
 
 def _renumber(maps: Sequence[np.ndarray]) -> list[Tensor]:
-    """Count the largest classes from 0. The value 255 is void, except in black-and-white masks."""
+    """Count the largest classes from 0."""
     area: dict[int, int] = {}
-    for classes in maps:
+    for classes in mark_void(maps):
         for value, count in zip(*np.unique(classes[::2, ::2], return_counts=True), strict=True):
             area[int(value)] = area.get(int(value), 0) + int(count)
     area.pop(VOID, None)
-    if area.keys() - {0, 255} and max(area) == 255:
-        area.pop(255)
     kept = np.array(sorted(sorted(area, key=area.__getitem__)[-MAX_CLASSES:]) or [0], np.int32)
     numbered = []
     for classes in maps:
@@ -83,14 +94,14 @@ def load_pool(paths: Sequence[Path], labels: Mapping[Path, LabelReader], sides: 
     """Up to `limit` images, as many as fit in memory, each scaled so that its short side is within `sides`."""
     order = [paths[index] for index in np.random.RandomState(0).permutation(len(paths))[:limit]]
     images, maps, pixels = [], [], 0
-    for image, classes in read_ahead(lambda path: _load(path, labels.get(path), sides), order):
+    for image, classes in read_ahead(lambda path: load_labelled(path, labels.get(path), sides), order):
         images.append(image)
         maps.append(classes)
         if (pixels := pixels + classes.size) >= MAX_POOL_PIXELS:
             break
     if len(images) < len(paths):
         log.info("Using a random %d of %d images.", len(images), len(paths))
-    return Pool(images, _renumber(maps))
+    return Pool(images, _renumber(maps), order[: len(images)])
 
 
 def to_batch(images: Sequence[Tensor], device: torch.device) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import zmq
 
+from sim2real_core.masks import class_mask
 from sim2real_core.wire import protocol
 from sim2real_core.wire.local import LocalWorker
 from sim2real_core.wire.protocol import WorkerDead, WorkerError
@@ -67,6 +69,8 @@ class Client:
         self._keys = (
             (read_key(Path(keys, "client.key_secret")), read_key(Path(keys, "worker.key"))[0]) if keys else None
         )
+        self.last_model = ""
+        """SHA-256 of the model behind the latest result."""
         self._ids = itertools.count(1)
         self._requests: dict[int, _Request] = {}
         self._digests: dict[tuple[Path, int, int], str] = {}
@@ -90,7 +94,7 @@ class Client:
         """Translate one H×W or H×W×C array.
 
         Settings: `model` (a preset's name or a local file; by default the worker's own), `strength`, `seed`,
-        `edit_only`, `look`, `mask`, `stream` and `frame`.
+        `edit_only`, `look`, `relight`, `cutoff`, `mask`, `classes`, `keep`, `bgr`, `stream` and `frame`.
         """
         return self.result(self.submit(image, copy=False, **settings))
 
@@ -103,6 +107,7 @@ class Client:
 
     def submit(self, image: np.ndarray, *, mask: np.ndarray | None = None, copy: bool = True, **settings: Any) -> int:
         """Send a frame without waiting, and return a ticket for `result`. Without `copy`, leave it alone till then."""
+        mask = class_mask(mask, settings.pop("classes", None), settings.pop("keep", None))
         header, buffers = {"op": "translate", **settings}, []
         for name, array in (("image", image), ("mask", mask)):
             if array is not None:
@@ -110,9 +115,14 @@ class Client:
                 buffers.append(buffer.copy() if copy else buffer)
         return self._submit(header, buffers)
 
+    def abandon(self, ticket: int) -> None:
+        """Give up a ticket, if it is still open."""
+        self._requests.pop(ticket, None)
+
     def result(self, ticket: int) -> Result:
         header, (buffer,) = self._wait(ticket)
         data = protocol.unpack_array(header["image"], buffer) if "image" in header else bytes(buffer)
+        self.last_model = header["model"]
         return Result(data, header["look"], header["stream"], header["frame"])
 
     def _connect(self) -> None:
@@ -140,7 +150,7 @@ class Client:
             raise WorkerError(f"{self.max_in_flight} frames are in flight; collect a result first", "busy")
         protocol.check_length(_length(buffers), protocol.MAX_MESSAGE_BYTES)
         request, model = _Request(header, buffers), header.get("model")
-        if isinstance(model, Path) or (model and not model.isalnum()):
+        if isinstance(model, Path) or (model and not re.fullmatch(r"[^\W_]+|psipd-(flux|wan)", model)):
             request.model_file = Path(model).expanduser()
             header["model"] = self._digest(request.model_file)
         ticket = request.sent_as = self._send(header, buffers)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from sim2real_core.controls import MAX_SIDE, Controls
 from sim2real_core.data.layout import MEDIA_SUFFIXES
-from sim2real_core.modelfile import explain
+from sim2real_core.settings import explain
 from sim2real_core.wire import protocol
 from sim2real_core.wire.protocol import WorkerError
 
@@ -35,6 +35,9 @@ class Header(_Strict):
     strength: float = 1.0
     seed: int = 0
     edit_only: bool = False
+    bgr: bool = False
+    relight: bool | None = None
+    cutoff: float | None = None
     look: Annotated[dict[str, float], Field(max_length=256)] | None = None
     image: Array | None = None
     mask: Array | None = None
@@ -65,7 +68,9 @@ def parse(client: bytes, fields: dict[str, Any], buffers: list[memoryview], limi
         raise WorkerError(f"{header.op} takes {expected} buffers, not {len(buffers)}")
     if header.op == "file" and header.suffix not in MEDIA_SUFFIXES:
         raise WorkerError(f"only these files can be translated: {' '.join(sorted(MEDIA_SUFFIXES))}")
-    controls = Controls(header.strength, header.seed, header.edit_only, header.look or {})
+    controls = Controls(
+        header.strength, header.seed, header.edit_only, header.look or {}, header.relight, header.cutoff
+    )
     if header.op != "translate":
         return Request(client, header, controls, buffers, size)
     if header.image is None:

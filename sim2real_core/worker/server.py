@@ -13,7 +13,7 @@ from sim2real_core import Sim2RealError, __version__
 from sim2real_core.wire import protocol
 from sim2real_core.wire.protocol import WorkerError
 from sim2real_core.wire.security import endpoint, read_key
-from sim2real_core.worker.requests import Request, parse
+from sim2real_core.worker.requests import Header, Request, parse
 from sim2real_core.worker.shelf import Shelf
 from sim2real_core.worker.streams import Streams
 from sim2real_core.worker.tasks import Reply, failure, perform
@@ -21,7 +21,12 @@ from sim2real_core.worker.tasks import Reply, failure, perform
 MAX_PENDING = 256
 MAX_PENDING_BYTES = 2**31
 MAX_BATCH = 8
-MAX_BATCH_BYTES = 2**26
+MAX_BATCH_BYTES = 2**23
+"""A larger frame fills a device alone, and stacking it would only add a copy."""
+
+
+def _form(header: Header) -> tuple[object, ...]:
+    return header.model, header.image, header.mask, header.bgr
 
 
 class Server:
@@ -124,8 +129,8 @@ class Server:
         """The oldest frame, and those of the same model and form from any client. Nothing waits to fill a batch."""
         first = self._waiting[0].header
         room = min(MAX_BATCH, max(1, MAX_BATCH_BYTES // self._waiting[0].size))
-        form = first.model, first.image, first.mask
-        batch = [r for r in self._waiting if (r.header.model, r.header.image, r.header.mask) == form][:room]
+        form = _form(first)
+        batch = [r for r in self._waiting if _form(r.header) == form][:room]
         self._waiting = [request for request in self._waiting if request not in batch]
         self._largest_batch = max(self._largest_batch, len(batch))
         return batch

@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sim2real_core import Sim2RealError, load
+from sim2real_core import Sim2RealError, load, modelfile
 from sim2real_core.controls import Controls, Look
 from sim2real_core.devices import pick_device
 from sim2real_core.presets import PRESETS
+from sim2real_core.psipd.large.options import RELEASED
 from sim2real_core.translator import Translator
 from sim2real_core.wire.protocol import WorkerError
 
@@ -23,7 +24,7 @@ MAX_MODELS = 8
 class Identity(Translator):
     """Returns frames as they came, to measure the transport alone. Only `serve --model identity` gives it."""
 
-    def translate(self, image: Any, controls: Any, mask: Any = None) -> Any:
+    def translate(self, image: Any, controls: Any, mask: Any = None, **_: Any) -> Any:
         return image
 
     @property
@@ -33,16 +34,20 @@ class Identity(Translator):
     def _look(self, frame: Tensor) -> Look:
         return {}
 
-    def _translate(self, frames: Tensor, controls: Sequence[Controls]) -> Tensor:
+    def _translate(self, frames: Tensor, controls: Sequence[Controls], mask: Tensor | None) -> Tensor:
         return frames.clone()
 
 
 class Shelf:
-    def __init__(self, model: str, device: str | None, compile: bool = False) -> None:
+    def __init__(self, model: str, device: str | None, compile: bool = False, **options: Any) -> None:
         self.name, self._compile = model if model in PRESETS else Path(model).name, compile
         self.device = str(pick_device(device))
-        self.default = Identity(torch.device("cpu"), "identity") if model == "identity" else self._load(model)
-        self._own_names = {None, self.default.digest, model if model in PRESETS else None}
+        self.default = (
+            Identity(torch.device("cpu"), "identity")
+            if model == "identity"
+            else load(model, self.device, compile=compile, **options)
+        )
+        self._own_names = {None, self.default.digest, model if model in PRESETS or model in RELEASED else None}
         self._others: OrderedDict[str, Translator] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -60,6 +65,11 @@ class Shelf:
             path = Path(folder, "upload")
             path.write_bytes(data)
             try:
+                # Such a file names base models, and a client must not choose what the worker opens or downloads.
+                if modelfile.read(path)[0].kind in RELEASED:
+                    raise Sim2RealError(
+                        "FLUX and Wan models cannot be uploaded; name this one in `sim2real serve --model`"
+                    )
                 translator = self._load(path)
             except Sim2RealError as error:
                 raise WorkerError(str(error).removeprefix(f"{path}: ")[:1000], "bad_model") from None

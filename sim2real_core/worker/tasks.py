@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from sim2real_core.controls import Controls
 from sim2real_core.data.job import Job
 from sim2real_core.errors import Sim2RealError
+from sim2real_core.translator import Translator
 from sim2real_core.wire import protocol
 from sim2real_core.worker.requests import Request
 from sim2real_core.worker.shelf import Shelf
@@ -35,16 +37,30 @@ def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
     return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)
 
 
+def _reply(translator: Translator, image: np.ndarray, used: Controls) -> Reply:
+    description, buffer = protocol.pack_array(image)
+    return {"image": description, "look": used.look, "model": translator.digest}, [buffer]
+
+
 def _frames(shelf: Shelf, batch: Sequence[Request]) -> list[Reply]:
     translator = shelf.get(batch[0].header.model)
-    controls = [translator.complete(request.buffers[0], request.controls) for request in batch]
+    bgr = batch[0].header.bgr
+    controls = [translator.complete(request.buffers[0], request.controls, bgr=bgr) for request in batch]
+    if translator.window > 1:
+        if len(batch) > 1:
+            return [reply for request in batch for reply in perform(shelf, [request])]
+        (request,), (image, *given) = batch, batch[0].buffers
+        stream, mask = (request.client, request.header.stream), given[0] if given else None
+        return [
+            _reply(
+                translator, translator.live(stream, request.header.frame, image, controls[0], mask, bgr), controls[0]
+            )
+        ]
     images, *masks = (_stack(arrays) for arrays in zip(*(request.buffers for request in batch), strict=True))
-    results = translator.translate(images if images.ndim == 4 else images[..., None], controls, *masks)
-    replies = []
-    for result, used in zip(results, controls, strict=True):
-        description, buffer = protocol.pack_array(result.reshape(images.shape[1:]))
-        replies.append(({"image": description, "look": used.look, "model": translator.digest}, [buffer]))
-    return replies
+    results = translator.translate(
+        images if images.ndim == 4 else images[..., None], controls, masks[0] if masks else None, bgr=bgr
+    )
+    return [_reply(translator, x.reshape(images.shape[1:]), used) for x, used in zip(results, controls, strict=True)]
 
 
 def _file(shelf: Shelf, request: Request) -> Reply:

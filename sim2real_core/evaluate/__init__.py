@@ -1,0 +1,1 @@
+"""Whether a translation looks real, keeps its labels, holds steady and helps a model."""

@@ -1,0 +1,83 @@
+"""What an evaluation found, as it is printed, saved and shown."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from sim2real_core.errors import Sim2RealError
+
+REAL, FIT, STEADY, MODEL, PLANNER = QUESTIONS = (
+    "Does it look real?",
+    "Do the labels still fit?",
+    "Is the video steady?",
+    "Does my model do better?",
+    "Does my planner do better?",
+)
+
+
+class NotRun(Exception):
+    """Why a metric has no figure."""
+
+
+class Metric(BaseModel):
+    question: str
+    name: str
+    model: str
+    """The network or method behind the figure."""
+    better: str
+    """`lower` or `higher`."""
+    raw: float | None = None
+    translated: float | None = None
+    not_run: str | None = None
+
+
+class Score(BaseModel):
+    """mIoU × 100."""
+
+    seeds: list[float]
+    mean: float
+    spread: float
+    """The standard deviation over seeds."""
+    classes: dict[int, float]
+
+
+class Findings(BaseModel):
+    format: int = 1
+    inputs: dict[str, Any] = {}
+    verdict: Literal["better", "worse", "no clear change", "unknown"] = "unknown"
+    """On the user's model."""
+    summary: list[str] = []
+    metrics: list[Metric] = []
+    training_gain: dict[str, Score] = {}
+    reading_gain: dict[str, Score] = {}
+    looks: dict[str, list[float]] = {}
+    """The 5th, 50th and 95th percentile of each of the translator's parameters."""
+
+    @contextmanager
+    def measuring(self, question: str, model: str, **better: str) -> Iterator[list[Metric]]:
+        """Yield the named metrics to fill in. Those still empty when the block fails say why they were not run."""
+        metrics = [Metric(question=question, name=name, model=model, better=way) for name, way in better.items()]
+        self.metrics += metrics
+        try:
+            yield metrics
+        except (NotRun, Sim2RealError) as error:
+            for metric in metrics:
+                if metric.translated is None:
+                    metric.raw, metric.not_run = None, str(error)
+
+    def table(self) -> str:
+        lines = [f"{'':<20}{'Raw':>10}{'Translated':>12}"]
+        for question in QUESTIONS:
+            lines.append(question)
+            skipped: dict[str, list[str]] = {}
+            for m in (metric for metric in self.metrics if metric.question == question):
+                if m.not_run:
+                    skipped.setdefault(m.not_run, []).append(m.name)
+                else:
+                    lines.append(f"  {m.name:<18}{m.raw:>10.4g}{m.translated:>12.4g}   {m.better} is better; {m.model}")
+            lines += [f"  {', '.join(names)}: not run; {reason}" for reason, names in skipped.items()]
+            for name, score in self.training_gain.items() if question == MODEL else ():
+                lines.append(f"    trained on {name:<32}{score.mean:5.1f} ± {score.spread:.1f}")
+        return "\n".join([*lines, "", *self.summary])

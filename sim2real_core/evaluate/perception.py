@@ -1,0 +1,67 @@
+"""Whether networks trained on real photos still read the renders' labels and depth."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from skimage.metrics import structural_similarity
+from torch import Tensor
+from torchmetrics.functional.classification import multiclass_confusion_matrix
+
+from sim2real_core import pretrained
+from sim2real_core.data.depth import find_depth, read_depth
+from sim2real_core.data.labels import VOID
+from sim2real_core.evaluate.findings import FIT, Findings, NotRun
+from sim2real_core.evaluate.frames import Frames, evenly
+from sim2real_core.evaluate.segmenter import Numbering, class_ious
+
+MAX_FRAMES = 100
+
+
+def segmentation(found: Findings, raw: Frames, translated: Frames, name: str | None, device: torch.device) -> None:
+    """Each of the segmenter's classes stands for the label that it most often meets, on raw and translated alike."""
+    with found.measuring(FIT, name or "", mIoU="higher") as (metric,):
+        if not name:
+            raise NotRun("name a segmenter with --segmenter; the reading gain needs none")
+        if not raw.labels:
+            raise NotRun("the renders have no labels")
+        predict, numbering = pretrained.dense_prediction(name, "segmentation", device), Numbering(raw.labels)
+        counts = [torch.zeros(()), torch.zeros(())]
+        for index in evenly(range(len(raw)), MAX_FRAMES):
+            for side, frames in enumerate((raw, translated)):
+                logits, truth = predict(frames.images[index]), numbering(raw.labels[index])
+                size = max(len(logits), len(numbering.values), 2)
+                counts[side] = counts[side] + multiclass_confusion_matrix(
+                    logits.argmax(0), truth, size, ignore_index=VOID
+                )
+        meaning = torch.eye(len(counts[0]))[(counts[0] + counts[1]).argmax(0)]
+        metric.raw, metric.translated = (100 * class_ious(table @ meaning).nanmean().item() for table in counts)
+
+
+def depth_errors(disparity: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
+    """DepSSIM and AbsRel, after fitting a scale and shift in disparity. `truth` is NaN where it is unknown."""
+    valid = np.isfinite(truth)
+    design = np.stack([disparity[valid], np.ones(valid.sum())], axis=1)
+    scale, shift = np.linalg.lstsq(design, 1 / truth[valid], rcond=None)[0]
+    far = truth[valid].max()
+    depth = 1 / np.maximum(scale * disparity + shift, 1 / far)
+    both = (np.where(valid, x, far) for x in (depth, truth))
+    similarity = structural_similarity(*both, win_size=7, data_range=max(far - truth[valid].min(), 1e-6))
+    return float(similarity), float(np.mean(np.abs(depth - truth)[valid] / truth[valid]))
+
+
+def depth(found: Findings, sim: Path, raw: Frames, translated: Frames, name: str | None, device: torch.device) -> None:
+    with found.measuring(FIT, name or "", DepSSIM="higher", AbsRel="lower") as metrics:
+        files = find_depth(sim, raw.paths)
+        if not files or not name:
+            raise NotRun("name a depth model with --depth-model" if files else "the renders have no depth maps")
+        predict, errors = pretrained.dense_prediction(name, "depth", device), []
+        for index in evenly([i for i, path in enumerate(raw.paths) if path in files], MAX_FRAMES):
+            image: Tensor = raw.images[index]
+            truth = read_depth(files[raw.paths[index]], (image.shape[2], image.shape[1]))
+            if np.isfinite(truth).sum() > 1:
+                errors.append([depth_errors(predict(x)[0].numpy(), truth) for x in (image, translated.images[index])])
+        if not errors:
+            raise NotRun("the depth maps are empty")
+        for metric, values in zip(metrics, np.mean(errors, axis=0).T.tolist(), strict=True):
+            metric.raw, metric.translated = values

@@ -1,0 +1,134 @@
+"""From folders to findings."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sim2real_core import load, modelfile
+from sim2real_core.data.images import read_image
+from sim2real_core.devices import pick_device
+from sim2real_core.errors import Sim2RealError
+from sim2real_core.evaluate import frames, gains, perception, planning, realism, report, steadiness, structure
+from sim2real_core.evaluate.findings import FIT, Findings
+from sim2real_core.evaluate.verdict import conclude
+from sim2real_core.files import MARK, atomic, exclusive, mark, sha256
+from sim2real_core.models import locate
+from sim2real_core.presets import PRESETS
+from sim2real_core.threads import read_ahead
+from sim2real_core.training.footage import file_prints
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `sim2real evaluate`."""
+
+    sim: Path
+    translated: Path
+    real: Path
+    out: Path
+    real_test: Path | None
+    model: str | None
+    video: bool
+    planner: str | None
+    features: str
+    clip: str | None
+    segmenter: str | None
+    depth_model: str | None
+    gain_model: str
+    steps: int | None
+    seeds: int
+    baselines: bool
+    ignore: list[int]
+    max_images: int
+    device: str | None
+
+
+def _model(name: str | None, twin: Path) -> Path | None:
+    """The named model, or the preset whose mark a translated frame bears."""
+    said = read_image(twin).software
+    if name is None:
+        return next((path for path in PRESETS.values() if mark(sha256(path)) == said), None)
+    path = locate(name)
+    if said.startswith(MARK) and said != mark(sha256(path)):
+        raise Sim2RealError(f"{twin}: was translated by another model than {name}")
+    return path
+
+
+def _test_frames(
+    folder: Path, photos: list[Path], model: Path | None, limit: int, sides: tuple[int, int]
+) -> frames.Frames:
+    paths, labels = frames.find(folder)
+    if not labels:
+        raise Sim2RealError(f"{folder}: has no masks, BOP, COCO or YOLO polygons to test against")
+    seen = set(modelfile.read(model)[0].training.get("photo_prints", ())) if model else set()
+    for path, fingerprint in zip(paths, file_prints(paths), strict=True):
+        if fingerprint in seen:
+            raise Sim2RealError(f"{path}: the translator trained on it; test frames must be new ones")
+    frames.refuse_copies(paths, photos)
+    return frames.load([path for path in paths if path in labels], labels, limit, sides)
+
+
+def _structures(found: Findings, raw: frames.Frames, translated: frames.Frames) -> list[structure.Structure]:
+    def compare(index: int) -> structure.Structure:
+        before, after = (x.images[index].permute(1, 2, 0).numpy() for x in (raw, translated))
+        if before.shape != after.shape:
+            raise Sim2RealError(f"{translated.paths[index]}: is not the size of {raw.paths[index]}")
+        return structure.compare(before, after)
+
+    each = list(read_ahead(compare, range(len(raw))))
+    ways = {"Edge shift, px": "lower", "Edges kept": "higher", "Clipped": "lower"}
+    with found.measuring(FIT, "Canny edges, against the raw frame", **ways) as metrics:
+        for metric, unchanged, value in zip(metrics, (0.0, 1.0, 0.0), structure.mean(each), strict=True):
+            metric.raw, metric.translated = unchanged, value
+    return each
+
+
+def evaluate(request: Request) -> Findings:
+    """Writes `report.json` and `report.html` into `request.out`."""
+    device, limit = pick_device(request.device), request.max_images
+    for folder in (request.sim, request.translated, request.real, request.real_test):
+        if folder and request.out.resolve().is_relative_to(folder.resolve()):
+            raise Sim2RealError(f"{request.out}: is inside {folder}; choose another --out")
+    planner = planning.load_planner(request.planner) if request.planner else None
+    (render_paths, render_labels), (photo_paths, photo_labels) = frames.find(request.sim), frames.find(request.real)
+    pairs = frames.twins(request.sim, render_paths, request.translated)
+    raw = frames.load(list(pairs), render_labels, limit)
+    translated = frames.load([pairs[path] for path in raw.paths], {}, limit)
+    model = _model(request.model, translated.paths[0])
+    # Large photos come down to the renders' scale, as in training.
+    sides = frames.SIDES[0], int(np.median([min(image.shape[1:]) for image in raw.images]))
+    real = frames.load(photo_paths, photo_labels, limit, sides)
+    test = _test_frames(request.real_test, photo_paths, model, limit, sides) if request.real_test else None
+
+    found = Findings()
+    for name, used in (("sim", raw), ("translated", translated), ("real", real), ("real_test", test)):
+        if used:
+            found.inputs[name] = f"{getattr(request, name)} ({len(used)} frames)".encode(errors="replace").decode()
+    with exclusive(request.out):
+        each = _structures(found, raw, translated)
+        log.info("Comparing %d renders with %d photos, on %s.", len(raw), len(real), device)
+        realism.measure(found, raw, translated, real, request.features, device)
+        realism.clip_iqa(found, raw, translated, request.clip, device)
+        perception.segmentation(found, raw, translated, request.segmenter, device)
+        perception.depth(found, request.sim, raw, translated, request.depth_model, device)
+        steadiness.measure(found, pairs, request.video)
+        planning.measure(found, request.sim, pairs, planner, limit)
+        steps = request.steps or (200 if device.type == "cpu" else 800)
+        trial = gains.Trial(request.gain_model, steps, request.seeds, request.baselines, request.ignore, device)
+        gains.measure(found, raw, translated, real, test, trial)
+        if model and modelfile.read(model)[0].kind in ("fddb", "psipd-compact"):
+            translator = load(model, str(device))
+            looks = [translator.look(image) for image in frames.evenly(raw.images, 64)]
+            found.looks = {
+                name: np.percentile([look[name] for look in looks], [5, 50, 95]).tolist() for name in looks[0]
+            }
+        conclude(found, structure.mean(each))
+        page = report.render(found, request.sim, raw, translated, each)
+        for name, text in (("report.json", found.model_dump_json(indent=1)), ("report.html", page)):
+            with atomic(request.out / name) as partial:
+                partial.write_text(text, "utf-8", errors="replace")
+    return found

@@ -1,0 +1,1 @@
+"""The real-time backbone: one causal step, in pixels."""

@@ -1,0 +1,30 @@
+"""What every ψ-PD translator does around its backbone."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def gaussian(seed: int, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """ε, the same on every device and for every frame of a sequence."""
+    return torch.randn(shape, generator=torch.Generator().manual_seed(int(seed) % 2**63)).to(device)
+
+
+def resize(frames: Tensor, size: Sequence[int]) -> Tensor:
+    return (
+        frames
+        if frames.shape[2:] == tuple(size)
+        else F.interpolate(frames, tuple(size), mode="bilinear", antialias=True)
+    )
+
+
+def with_change(frames: Tensor, change: Tensor) -> Tensor:
+    """Only the change is scaled back from a working size, so the frames keep their own detail."""
+    return resize(change, frames.shape[2:]).add_(frames).clamp_(0, 1)
+
+
+def at_size(frames: Tensor, size: Sequence[int], translate: Callable[[Tensor], Tensor]) -> Tensor:
+    scaled = resize(frames, size)
+    return translate(frames) if scaled is frames else with_change(frames, translate(scaled) - scaled)
