@@ -6,7 +6,7 @@ import sys
 import pytest
 from support import ROOT
 
-CLIENT = {"sim2real_core", "sim2real_core.errors", "sim2real_core.wire", "numpy", "zmq"}
+CLIENT = {"sim2real_core", "sim2real_core.errors", "sim2real_core.masks", "sim2real_core.wire", "numpy", "zmq"}
 
 
 def imports(folder):
@@ -25,11 +25,15 @@ def packages(folder):
 
 @pytest.mark.parametrize(
     ("folder", "allowed"),
-    [("sim2real_core/wire", CLIENT), ("blender_addon", CLIENT | {"bpy", "mathutils", "sim2real_core.files"})],
+    [
+        ("sim2real_core/wire", CLIENT),
+        ("blender_addon", CLIENT | {"bpy", "mathutils", "sim2real_core.files"}),
+        ("carla_bridge", CLIENT | {"carla", "carla_bridge", "msgpack", "sim2real_core.files"}),
+    ],
 )
 def test_hosts_need_only_the_client(folder, allowed):
     assert "sim2real_core.wire" in packages(folder) <= allowed
 
 
 def test_the_core_knows_no_host():
-    assert not packages("sim2real_core") & {"bpy", "carla", "blender_addon"}
+    assert not packages("sim2real_core") & {"bpy", "carla", "blender_addon", "carla_bridge"}
