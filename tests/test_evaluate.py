@@ -229,7 +229,9 @@ def test_structure_tells_grading_from_damage():
     assert compare(image, image) == (0, 1, 0) and compare(image, (image * 0.6 + 20).astype(np.uint8)).fault() is None
     assert "erases" in compare(image, ndimage.gaussian_filter(image, (8, 8, 0))).fault()
     assert "clips" in compare(image, np.clip(image * 3.0 - 200, 0, 255).astype(np.uint8)).fault()
-    assert compare(image, np.roll(image, (2, 2), (0, 1))).shift == pytest.approx(2, abs=0.4)
+    for pixels in (1, 2, 3):  # the nearest edge may be nearer than the one that moved
+        assert 0.6 * pixels < compare(image, np.roll(image, pixels, (0, 1))).shift <= pixels
+    assert "moves edges" in compare(image, np.roll(image, 2, (0, 1))).fault()
 
 
 def test_a_trainer_does_not_hand_back_a_model_that_erases(cli, tmp_path, monkeypatch):

@@ -74,7 +74,7 @@ def test_aligned_training_finds_the_camera_and_not_the_scene(cli, arguments, tmp
     assert list((tmp_path / "m.run/sheets").glob("*.jpg")) and not (tmp_path / "m.run/resume").exists()
 
 
-def test_photo_labels_are_right_where_they_are_given():
+def test_photo_labels_are_right():
     def pool(shares, gain):
         scenes = [scene(seed, shares) for seed in range(4)]
         images = [torch.from_numpy((image * gain).astype(np.uint8)).permute(2, 0, 1) for image, _ in scenes]
@@ -82,8 +82,20 @@ def test_photo_labels_are_right_where_they_are_given():
 
     photos, encode = pool((4, 1, 1), 0.7), dino_encoder(pretrained.label_backbone("facebook/dinov2-small"), CPU)
     found = torch.stack(label_photos(pool((2, 2, 2), 1), photos, encode, 2, 999, CPU))
-    assert found.unique().tolist() == [-1, 0, 1, 2]
-    assert (found == torch.stack(photos.labels))[found >= 0].float().mean() > 0.9
+    assert found.unique().tolist() == [0, 1, 2]
+    assert (found == torch.stack(photos.labels)).float().mean() > 0.8  # the largest class alone is 0.67
+
+
+@pytest.mark.parametrize(("in_renders", "found"), [(1, [1, 0]), (2, [1, 1])])
+def test_a_piece_too_many_is_a_look_alike(in_renders, found):
+    def pool(levels):
+        image = torch.zeros(3, 24, 24, dtype=torch.uint8)
+        for place, level in zip((2, 14), levels, strict=False):
+            image[0, place : place + 6, place : place + 6] = level
+        return Pool([image] * 4, [(image[0] > 0).to(torch.int8)] * 4)
+
+    labels = label_photos(pool([255] * in_renders), pool([255, 200]), lambda image: image[0].half(), 1, 999, CPU)[0]
+    assert labels[[4, 16], [4, 16]].tolist() == found
 
 
 def test_class_distance_sees_colours_and_not_how_much_there_is_of_them():

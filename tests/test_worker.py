@@ -41,7 +41,10 @@ class Running(Server):
 
     def before_each_batch(self, action):
         translate = self.shelf.default.translate
-        self.shelf.default.translate = lambda images, *rest: (action(images), translate(images, *rest))[1]
+        self.shelf.default.translate = lambda images, *rest, **named: (
+            action(images),
+            translate(images, *rest, **named),
+        )[1]
 
 
 @pytest.fixture
@@ -116,7 +119,7 @@ def test_models_go_by_preset_or_upload_and_never_by_path(client, shared, model, 
 
 def test_a_playlist_cannot_make_the_worker_open_another_file(client, tmp_path):
     put(tmp_path / "private.png", picture())
-    with pytest.raises(WorkerError, match="cannot be translated as a video"):
+    with pytest.raises(WorkerError, match="cannot be used as a video"):
         client.translate_file(f"ffconcat version 1.0\nfile {tmp_path}/private.png\n".encode(), ".mp4")
 
 

@@ -76,7 +76,7 @@ class Findings(BaseModel):
                 if m.not_run:
                     skipped.setdefault(m.not_run, []).append(m.name)
                 else:
-                    lines.append(f"  {m.name:<18}{m.raw:>10.4g}{m.translated:>12.4g}   {m.better} is better; {m.model}")
+                    lines.append(f"  {m.name:<18}{m.raw:>10.5g}{m.translated:>12.5g}   {m.better} is better; {m.model}")
             lines += [f"  {', '.join(names)}: not run; {reason}" for reason, names in skipped.items()]
             for name, score in self.training_gain.items() if question == MODEL else ():
                 lines.append(f"    trained on {name:<32}{score.mean:5.1f} ± {score.spread:.1f}")

@@ -8,7 +8,7 @@ from skimage.feature import canny
 
 from sim2real_core.pixels import LUMA
 
-MIN_KEPT, MAX_CLIPPED, MAX_SHIFT = 0.6, 0.15, 1.5
+MIN_KEPT, MAX_CLIPPED, MAX_SHIFT = 0.6, 0.15, 1.0
 EDGE, FAINT, REACH = 0.02, 0.25, 4
 """An edge is a slope of 2% a pixel. It is kept while a quarter of that slope is left, and sought within 4 pixels."""
 
@@ -50,7 +50,9 @@ def compare(raw: np.ndarray, translated: np.ndarray) -> Structure:
         ndimage.gaussian_gradient_magnitude(x.astype(np.float32), 1, axes=(0, 1)).max(2) for x in (raw, translated)
     )
     shares = ndimage.maximum_filter(left, 3)[edges] / slope[edges]
-    twins = _edges(translated, EDGE * max(FAINT, float(np.median(shares))))
+    # The threshold follows the change in contrast, so that about as many edges are found in both.
+    was, now = (float(np.quantile(x, 1 - edges.mean())) for x in (slope, left))
+    twins = _edges(translated, EDGE * max(FAINT, now / was))
     distances = ndimage.distance_transform_edt(~twins)[edges] if twins.any() else np.array([np.inf])
     near = distances[distances <= REACH]
     return Structure(float(near.mean()) if len(near) else REACH, float((shares >= FAINT).mean()), clipped)

@@ -7,7 +7,7 @@ from sim2real_core.evaluate.findings import Findings, Score
 from sim2real_core.evaluate.gains import RAW, TRANSLATED
 from sim2real_core.evaluate.structure import Structure
 
-LEAST_GAIN = 1.0
+LEAST_GAIN, LEAST_CLOSER = 1.0, 0.05
 SEED_SPREAD = 2.0
 """Assumed when one seed gives no spread of its own."""
 
@@ -24,7 +24,8 @@ def conclude(found: Findings, structure: Structure) -> None:
     figures = {metric.name: metric for metric in found.metrics}
     for metric in (figures["sKID"], figures["KID"]):
         if metric.raw is not None and metric.translated is not None:
-            way = "closer to" if metric.translated < metric.raw else "no closer to"
+            closer = metric.raw - metric.translated > LEAST_CLOSER * abs(metric.raw)
+            way = "closer to" if closer else "not clearly closer to"
             found.summary.append(f"The translations are {way} your photos than the renders are, by {metric.name}.")
             break
     fault = structure.fault()
