@@ -12,9 +12,17 @@ from sim2real_core.errors import Sim2RealError
 RGB, SEMANTIC = "sensor.camera.rgb", "sensor.camera.semantic_segmentation"
 
 
+class _Owner:
+    """`raw_data` does not keep its image alive, and CARLA reuses the buffer of one that is released."""
+
+    def __init__(self, image: Any) -> None:
+        view = np.frombuffer(image.raw_data, np.uint8).reshape(image.height, image.width, 4)
+        self.image, self.__array_interface__ = image, view.__array_interface__
+
+
 def bgra(image: Any) -> np.ndarray:
-    """A view that is valid only while `image` is alive: CARLA reuses the buffer afterwards."""
-    return np.frombuffer(image.raw_data, np.uint8).reshape(image.height, image.width, 4)
+    """A read-only view, which holds on to `image`."""
+    return np.asarray(_Owner(image))
 
 
 def rgb(image: Any) -> np.ndarray:

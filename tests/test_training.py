@@ -237,3 +237,20 @@ def test_the_sweep_script_trains_each_recipe(arguments, data, tmp_path):
     folders = ["--sim", data / "sim", "--real", data / "real", "--out", tmp_path / "models"]
     subprocess.run([sys.executable, ROOT / "train/sweep.py", tmp_path / "r.toml", *folders], check=True)
     assert modelfile.read(tmp_path / "models/r.safetensors")[0].training["steps"] == 2
+
+
+def test_a_run_begun_without_texture_is_finished_without(cli, tmp_path, monkeypatch):
+    """As those of release 0.1.0 were, whose recipes had no such setting."""
+    put(tmp_path / "sim/rgb/0.png", scene(0, (2, 2, 2))[0]), put(tmp_path / "sim/labels/0.png", scene(0, (2, 2, 2))[1])
+    recipe, out = (
+        "steps = 2\nbatch = 2\nside = 32\nlabel_rounds = 1\n[generator]\nwidth = 4\n",
+        tmp_path / "m.safetensors",
+    )
+    command = "train", "fddb", "--sim", tmp_path / "sim", "--real", tmp_path / "sim", "--out", out, "--recipe"
+    old = put(tmp_path / "old.toml", recipe + "texture = false")
+    assert "texture" not in load_recipe(old).model_dump_json()
+    with monkeypatch.context() as patch:
+        patch.setattr("sim2real_core.training.loop.Loop._finish", lambda _: None)
+        assert cli(*command, old)[0] == 0
+    status, said = cli(*command, put(tmp_path / "new.toml", recipe))
+    assert status == 0 and "Resuming" in said and sim2real_core.load(out).generator.free.texture is None

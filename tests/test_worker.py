@@ -98,6 +98,12 @@ def test_the_worker_equals_the_local_model(client, translator, image):
     assert result.data.flags.writeable
 
 
+def test_a_worker_starts_inside_a_launched_process(monkeypatch):
+    monkeypatch.setenv("RANK", "1"), monkeypatch.setenv("WORLD_SIZE", "2")
+    with Client(LocalWorker(sys.executable, "identity")) as client:
+        assert np.array_equal(client(picture()), picture())
+
+
 def test_files_equal_the_command_line(client, translate, tmp_path):
     source = put(tmp_path / "a.png", picture())
     translate(source, tmp_path / "b.png")

@@ -26,7 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log = logging.getLogger("sim2real_core")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
-    if os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ:  # under a launcher, the first process reports
+    # Under a launcher, the first process reports. A worker that such a process starts must still name its address.
+    if options.run in (translate.run, train.run) and "WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0":
         log.setLevel(logging.ERROR)
         sys.stdout = io.StringIO()
     reuse_freed_memory()

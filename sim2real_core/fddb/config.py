@@ -55,8 +55,8 @@ class GeneratorConfig(Settings):
     free: Literal["lean", "paper", "none"] = "lean"
     width: Annotated[int, Field(ge=4, le=128)] = 64
     blocks: Annotated[int, Field(ge=1, le=16)] = 6
-    texture: bool = False
-    """Whether the lean branch also draws single pixels."""
+    texture: Annotated[bool, Field(exclude_if=lambda on: not on)] = False
+    """Whether the lean branch also draws single pixels. Files and checkpoints of 0.1.0 do not mention it."""
     high_pass: Annotated[float, Field(ge=0, le=32)] = 0.0
     """σ of Eq. 2 in pixels. 0 lets the free branch change every frequency."""
     detail_limit: Annotated[float, Field(ge=0, le=8)] = 0.0

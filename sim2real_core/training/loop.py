@@ -54,6 +54,15 @@ class Run:
     def folder(self) -> Path:
         return self.out.with_name(self.out.name.removesuffix(".safetensors") + ".run")
 
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / "resume" / "checkpoint.safetensors"
+
+    def has_begun(self, fingerprint: str) -> bool:
+        return (
+            self.checkpoint.exists() and modelfile.read(self.checkpoint)[0].training.get("fingerprint") == fingerprint
+        )
+
     def fingerprint(self, recipe: Settings, data: Iterable[torch.Tensor]) -> str:
         """What a checkpoint must share with this run to be resumed."""
         digest = hashlib.sha256(f"{recipe.model_dump_json()} {self.seed}".encode())
@@ -82,8 +91,7 @@ class Loop:
     def __init__(self, method: Method, run: Run, max_steps: int, fingerprint: str, record: dict[str, Any]) -> None:
         self.method, self.run, self.max_steps, self.record = method, run, max_steps, record
         self.position = checkpoint.Position(fingerprint)
-        self.work = run.folder / "resume"
-        self.checkpoint = self.work / "checkpoint.safetensors"
+        self.checkpoint, self.work = run.checkpoint, run.checkpoint.parent
         self.last_good = run.folder / "last-good.safetensors"
 
     def train(self) -> None:
