@@ -77,9 +77,11 @@ class TranslatedCamera:
 
     def listen(self, callback: Callable[[Any], None] | None = None) -> None:
         """`callback` runs on the camera's own thread, in order of frames. Leave it out to use only `wait`."""
-        self.stop()
         lifetime.prepare_interrupt()
-        self._session = _Session(self, callback, self._session)
+        if self._session and not self._session.images.closed:
+            self._session.callback = callback  # subscribing again could lose an image
+        else:
+            self._session = _Session(self, callback, self._session)
 
     def wait(self, frame: int, timeout: float | None = None) -> Any:
         """That frame's translated image. None if a `sensor_tick` skipped it, or an asynchronous world outran it.

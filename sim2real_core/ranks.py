@@ -1,5 +1,6 @@
 """Several processes under `accelerate launch` or `torchrun`. Alone, each of these does nothing."""
 
+import atexit
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -25,7 +26,9 @@ def _state() -> "PartialState | None":
     from accelerate import PartialState
 
     # A rank may wait for others that are encoding a data set, or translating long videos.
-    return PartialState(cpu=not torch.cuda.is_available(), timeout=timedelta(days=7))
+    state = PartialState(cpu=not torch.cuda.is_available(), timeout=timedelta(days=7))
+    atexit.register(state.destroy_process_group)  # its threads abort a process that ends without this
+    return state
 
 
 def rank() -> int:

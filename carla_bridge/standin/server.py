@@ -7,6 +7,7 @@ import queue
 import socket
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -36,7 +37,7 @@ class StandIn:
         self.settings: list[Any] = [False, False, [False], True, 0.01, 10, 0.0, True, 3000.0, 2000.0, True]
         self._ids, self._changed = itertools.count(2), threading.Condition()
         self._subscribers: dict[int, list[queue.SimpleQueue[Any]]] = {}
-        self._expected: set[int] = set()
+        self._expected: Counter[int] = Counter()
         self._stream_port = self._listen(0, self._serve_stream)
         self.port = self._listen(port, self._serve_calls)
 
@@ -74,7 +75,7 @@ class StandIn:
         outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         with self._changed:
             self._subscribers.setdefault(stream, []).append(outbox)
-            self._expected.discard(stream)
+            self._expected -= Counter([stream])
             self._changed.notify_all()
             if stream == wire.STATE_STREAM:
                 self._publish_state()
@@ -108,7 +109,7 @@ class StandIn:
         return wire.definitions(self.client_version)
 
     def _on_get_sensor_token(self, stream: int) -> list[bytes]:
-        self._expected.add(stream)
+        self._expected[stream] += 1
         return [wire.token(stream, self._stream_port)]
 
     def _on_set_episode_settings(self, settings: list[Any]) -> int:

@@ -102,6 +102,10 @@ def listens_like_the_sensor():
     assert rgb(image)[0, 0, 2] > rgb(image)[0, 0, 0]  # the sky is blue
     image.save_to_disk(str(FOLDER / "saved.png"))
     np.save(FOLDER / "saved.npy", rgb(image))
+    wrapped.stop()
+    assert not wrapped.is_listening()
+    wrapped.listen()
+    assert is_right(wrapped.wait(world.tick()), wrapped.look)
     plain.stop(), plain.destroy()
     assert wrapped.destroy() and not wrapped.destroy() and sensors_alive() == 0
 
