@@ -11,7 +11,7 @@ from typing import Any
 from carla_bridge import lifetime
 from carla_bridge.classes import Classes, check_twin, spawn_twin
 from carla_bridge.images import RGB, bgra, overwrite
-from carla_bridge.inbox import Inbox
+from carla_bridge.inbox import Inbox, time_of
 from carla_bridge.link import Link
 from sim2real_core.errors import Sim2RealError
 
@@ -151,8 +151,7 @@ class _Session:
 
     def wait(self, frame: int, timeout: float) -> Any:
         self.waited.set()
-        snapshot = self.world.get_snapshot()
-        now = snapshot.timestamp.elapsed_seconds - (snapshot.frame - frame) * snapshot.timestamp.delta_seconds
+        now = time_of(self.world, frame)
         if self.images.arrives(frame, timeout, now):
             with self.changed:
                 self.changed.wait_for(lambda: self.settled >= frame or self.images.closed)

@@ -26,6 +26,12 @@ def period(sensor: Any) -> float:
     return float(sensor.attributes.get("sensor_tick", 0))
 
 
+def time_of(world: Any, frame: int) -> float:
+    """The simulation time of a recent frame."""
+    latest = world.get_snapshot().timestamp
+    return latest.elapsed_seconds - (latest.frame - frame) * latest.delta_seconds
+
+
 def capacity(sensor: Any) -> int:
     """How many of its measurements may wait."""
     pixels = int(sensor.attributes.get("image_size_x", 1)) * int(sensor.attributes.get("image_size_y", 1))

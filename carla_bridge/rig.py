@@ -11,7 +11,7 @@ from carla_bridge import lifetime
 from carla_bridge.camera import TranslatedCamera
 from carla_bridge.classes import Classes, check_twin, spawn_twin
 from carla_bridge.images import RGB, bgra, overwrite
-from carla_bridge.inbox import EVENT_SENSORS, Inbox
+from carla_bridge.inbox import EVENT_SENSORS, Inbox, time_of
 from carla_bridge.link import MAX_CAMERAS, Link
 from sim2real_core.errors import Sim2RealError
 
@@ -125,8 +125,7 @@ class Rig:
     def _collect(self, frame: int, timeout: float) -> tuple[dict[Any, Any], float]:
         if self not in lifetime.alive:
             raise Sim2RealError("the rig was destroyed")
-        snapshot = self.world.get_snapshot()
-        now = snapshot.timestamp.elapsed_seconds - (snapshot.frame - frame) * snapshot.timestamp.delta_seconds
+        now = time_of(self.world, frame)
         events = {key: inbox for key, inbox in self._inboxes.items() if inbox.sensor.type_id in EVENT_SENSORS}
         readings = {}
         # Those that fire at every tick come first. By then, the others have had time to arrive.

@@ -18,6 +18,7 @@ from sim2real_core.models import locate
 from sim2real_core.presets import PRESETS
 from sim2real_core.threads import read_ahead
 from sim2real_core.training.footage import file_prints
+from sim2real_core.training.pool import Pool
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +101,7 @@ def evaluate(request: Request) -> Findings:
     translated = frames.load([pairs[path] for path in raw.paths], {}, limit)
     model = _model(request.model, translated.paths[0])
     # Large photos come down to the renders' scale, as in training.
-    sides = frames.SIDES[0], int(np.median([min(image.shape[1:]) for image in raw.images]))
+    sides = frames.SIDES[0], Pool(raw.images, []).short_side
     real = frames.load(photo_paths, photo_labels, limit, sides)
     test = _test_frames(request.real_test, photo_paths, model, limit, sides) if request.real_test else None
 

@@ -52,7 +52,7 @@ def fit(
     data = (*renders.images, *renders.labels, *photos.images)
     # A checkpoint of 0.1.0 is of the same recipe without `texture`, and is finished as it was begun.
     plain = recipe.model_copy(update={"generator": recipe.generator.model_copy(update={"texture": False})})
-    if not run.overwrite and run.has_begun(run.fingerprint(plain, data)):
+    if not run.overwrite and run.checkpoint.exists() and run.has_begun(run.fingerprint(plain, data)):
         recipe = plain
     fingerprint = run.fingerprint(recipe, data)
     torch.manual_seed(run.seed)

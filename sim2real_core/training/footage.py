@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from sim2real_core.data.images import IMAGE_SUFFIXES
 from sim2real_core.data.layout import Entry, describe, survey
 from sim2real_core.data.video import frame_count, read_frames
 from sim2real_core.errors import Sim2RealError
@@ -33,7 +34,7 @@ def file_prints(paths: Sequence[Path]) -> list[str]:
 def footage(real: Path) -> tuple[list[Path], list[Path]]:
     """The photos and the videos in a folder, or the one file that `real` is."""
     paths = [real] if real.is_file() else colour_files(real, survey(real), videos=True)
-    photos = [path for path in paths if Entry(path, "translate", "").is_image]
+    photos = [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
     return photos, sorted(set(paths) - set(photos))
 
 

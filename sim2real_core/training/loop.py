@@ -59,9 +59,7 @@ class Run:
         return self.folder / "resume" / "checkpoint.safetensors"
 
     def has_begun(self, fingerprint: str) -> bool:
-        return (
-            self.checkpoint.exists() and modelfile.read(self.checkpoint)[0].training.get("fingerprint") == fingerprint
-        )
+        return modelfile.read(self.checkpoint)[0].training.get("fingerprint") == fingerprint
 
     def fingerprint(self, recipe: Settings, data: Iterable[torch.Tensor]) -> str:
         """What a checkpoint must share with this run to be resumed."""

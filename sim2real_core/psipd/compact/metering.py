@@ -1,10 +1,10 @@
 """The compact backbone's look: a few readings of the light, as a camera's meter takes them."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from sim2real_core.pixels import luma
+from sim2real_core.psipd.frames import resize
 
 READINGS = ("sky_level", "sky_red", "sky_blue", "ground_level", "ground_red", "ground_blue", "spread", "colourfulness")
 """Natural logarithms and their deviations. Sky is a frame's upper third, and ground the rest."""
@@ -14,7 +14,7 @@ HOLD, RELEASE = 0.25, 0.75
 
 
 def thumbnail(frames: Tensor) -> Tensor:
-    return F.interpolate(frames, THUMBNAIL, mode="bilinear", antialias=True)
+    return resize(frames, THUMBNAIL)
 
 
 def meter(thumbnails: Tensor) -> Tensor:
