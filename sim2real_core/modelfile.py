@@ -1,6 +1,7 @@
 """A model is one safetensors file whose header holds its format version, configuration and training record."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,8 @@ def write(path: Path, header: Header, tensors: Mapping[str, Tensor]) -> None:
         partial.write_bytes(save(dense, {"sim2real": header.model_dump_json()}))
 
 
-def read(path: Path) -> tuple[Header, dict[str, Tensor]]:
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Header, safe_open]]:
     try:
         with safe_open(path, "pt") as file:
             text = (file.metadata() or {}).get("sim2real")
@@ -39,8 +41,18 @@ def read(path: Path) -> tuple[Header, dict[str, Tensor]]:
             header = Header.model_validate_json(text)
             if header.format > FORMAT_VERSION:
                 raise Sim2RealError(f"{path}: format {header.format} needs a newer sim2real")
-            return header, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            yield header, file
     except SafetensorError as error:
         raise Sim2RealError(f"{path}: not a model file, or a damaged one ({error})") from None
     except ValidationError as error:
         raise Sim2RealError(f"{path}: damaged header ({explain(error)})") from None
+
+
+def read_header(path: Path) -> Header:
+    with _opened(path) as (header, _):
+        return header
+
+
+def read(path: Path) -> tuple[Header, dict[str, Tensor]]:
+    with _opened(path) as (header, file):
+        return header, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118

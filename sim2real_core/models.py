@@ -39,6 +39,10 @@ def locate(model: str | Path) -> Path:
         raise Sim2RealError(f"{model}: no such file, and the hub did not give {HUB_FILE}: {error}") from None
 
 
+def kind_of(model: str | Path) -> str:
+    return str(model) if model in RELEASED else modelfile.read_header(locate(model)).kind
+
+
 def _fddb(config: dict[str, Any], tensors: Weights, device: torch.device, digest: str, compile: bool) -> Translator:
     from sim2real_core.fddb.config import GeneratorConfig
     from sim2real_core.fddb.generator import Generator

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from sim2real_core import __version__
 from sim2real_core.allocator import reuse_freed_memory
-from sim2real_core.cli import demo, evaluate, serve, train, translate
+from sim2real_core.cli import demo, evaluate, export, serve, train, translate
 from sim2real_core.errors import Sim2RealError
 
 
@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="sim2real", description="Make renders look as if your camera had taken them.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (demo, translate, train, evaluate, serve):
+    for command in (demo, translate, train, evaluate, export, serve):
         command.register(commands)
     options = parser.parse_args(arguments)
 
@@ -34,7 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options.run(options)
     except (Sim2RealError, OSError) as error:
-        print(f"sim2real: error: {error}", file=sys.stderr)
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        print(f"sim2real: error: {cause}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
