@@ -28,8 +28,8 @@ def load(
 ) -> Translator:
     """Load a preset by name, a model file, or a hub id (`owner/name`).
 
-    `device` defaults to the fastest one present. `compile` runs `torch.compile` once per frame size, which takes
-    tens of seconds and so repays only long jobs. `options`, such as `prompt`, are for FLUX and Wan.
+    `device` defaults to the fastest one present. `compile` runs `torch.compile` for the first four sizes that recur,
+    which takes tens of seconds each and so repays only long jobs. `options`, such as `prompt`, are for FLUX and Wan.
     """
     from sim2real_core.models import load_translator
 

@@ -1,7 +1,7 @@
 """Which device, precision and launch method is fastest on this machine."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -38,26 +38,45 @@ def mixed_precision(device: torch.device, *, training: bool = False) -> torch.au
     return torch.autocast(device.type, dtype if reduced else None, enabled=reduced, cache_enabled=training)
 
 
+Shapes = tuple[torch.Size, ...]
+
+
+class _Regulars:
+    """The few input shapes that repay a compilation or a capture. A folder of mixed sizes must not stall on them."""
+
+    REPEATS, MOST = 3, 4
+
+    def __init__(self) -> None:
+        self._seen: Counter[Shapes] = Counter()
+        self._admitted: set[Shapes] = set()
+
+    def admit(self, inputs: Iterable[object]) -> Shapes | None:
+        shapes = tuple(item.shape for item in inputs if isinstance(item, Tensor))
+        if len(self._admitted) < self.MOST:
+            self._seen[shapes] += 1
+            if self._seen[shapes] > self.REPEATS:
+                self._admitted.add(shapes)
+        return shapes if shapes in self._admitted else None
+
+
+def compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Runs `function` eagerly, except for shapes that keep coming."""
+    regulars, fast = _Regulars(), torch.compile(function, dynamic=False)
+    return lambda *inputs: (fast if regulars.admit(inputs) else function)(*inputs)
+
+
 class GraphReplay:
-    """Runs a sync-free CUDA function eagerly until its input shapes repeat, then from a captured graph.
-
-    Only a few graphs are ever captured, so a folder of mixed sizes neither stalls nor hoards memory.
-    """
-
-    REPEATS_BEFORE_CAPTURE = 3
-    MAX_GRAPHS = 4
+    """Runs a sync-free CUDA function eagerly until its input shapes repeat, then from a captured graph."""
 
     def __init__(self, function: Callable[..., Tensor]) -> None:
-        self._function = function
-        self._seen: Counter[tuple[torch.Size, ...]] = Counter()
-        self._graphs: dict[tuple[torch.Size, ...], tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]] = {}
+        self._function, self._regulars = function, _Regulars()
+        self._graphs: dict[Shapes, tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]] = {}
 
     def __call__(self, *inputs: Tensor) -> Tensor:
-        shapes = tuple(tensor.shape for tensor in inputs)
+        shapes = self._regulars.admit(inputs)
+        if shapes is None:
+            return self._function(*inputs)
         if shapes not in self._graphs:
-            self._seen[shapes] += 1
-            if self._seen[shapes] <= self.REPEATS_BEFORE_CAPTURE or len(self._graphs) == self.MAX_GRAPHS:
-                return self._function(*inputs)
             self._graphs[shapes] = self._capture([tensor.clone() for tensor in inputs])
         graph, slots, output = self._graphs[shapes]
         for slot, tensor in zip(slots, inputs, strict=True):
@@ -74,3 +93,7 @@ class GraphReplay:
             with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
                 output = self._function(*slots)
         return graph, slots, output
+
+
+def replayed(function: Callable[..., Tensor], device: torch.device) -> Callable[..., Tensor]:
+    return GraphReplay(function) if device.type == "cuda" else function

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -188,7 +189,7 @@ def test_a_frame_needs_no_read_back_from_the_device():
     inputs = torch.empty(2, 3, 50, 70), torch.empty(2, 9), torch.zeros(2, dtype=torch.long), torch.ones(2)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "autocast", lambda *_, **__: torch.no_grad())
-        assert translator._one_pass(*(tensor.to(meta) for tensor in inputs)).shape == (2, 3, 50, 70)
+        assert translator._one_pass(False, *(tensor.to(meta) for tensor in inputs)).shape == (2, 3, 50, 70)
 
 
 @pytest.mark.parametrize("module", ["sim2real_core", "sim2real_core.cli", "sim2real_core.data.layout"])
@@ -202,3 +203,26 @@ def test_light_modules_load_no_torch(module):
 def test_stored_models_keep_giving_their_picture(path):
     before, after = np.hsplit(pixels(path.with_suffix(".png")), 2)
     assert gap(sim2real_core.load(path, "cpu")(before), after).max() <= 1
+
+
+@pytest.mark.parametrize("name", ["webcam", "dashcam"])
+def test_mixed_sizes_compile_only_a_few_that_recur(name, monkeypatch):
+    graphs = []
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=lambda graph, _: graphs.append(1) or graph))
+    monkeypatch.setattr("sim2real_core.devices._Regulars.MOST", 1)
+    fast, eager = (sim2real_core.load(name, "cpu", compile=on) for on in (True, False))
+    for width in (96, 112, 128):
+        fast(picture(96, width))
+    assert not graphs
+    assert all(gap(fast(picture(96, 96)), eager(picture(96, 96))).max() <= 1 for _ in range(4))
+    compiled = len(graphs)
+    for _ in range(5):
+        fast(picture(96, 112))
+    assert len(graphs) == compiled > 0
+
+
+@pytest.mark.parametrize(("texture", "grid"), [(True, True), ("local", False)])
+def test_local_texture_draws_no_grid_on_a_flat_area(texture, grid):
+    translator = FDDBTranslator(lively(GeneratorConfig(width=8, blocks=1, texture=texture)), torch.device("cpu"))
+    result = translator(np.full((64, 64, 3), 0.3, np.float32), look=IDENTITY)
+    assert (np.ptp(result, axis=(0, 1)).max() > 1e-4) == grid

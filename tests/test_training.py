@@ -13,8 +13,10 @@ from sim2real_core import Sim2RealError, modelfile, pretrained
 from sim2real_core.fddb import losses
 from sim2real_core.fddb.aligned import class_distance
 from sim2real_core.fddb.paper import PaperMethod
-from sim2real_core.fddb.photo_labels import dino_encoder, label_photos
+from sim2real_core.fddb.patches import Patches, dino_encoder, encode_pools
+from sim2real_core.fddb.photo_labels import label_photos
 from sim2real_core.fddb.recipes import load_recipe
+from sim2real_core.fddb.regions import shared_regions
 from sim2real_core.training.pool import Pool
 
 CPU = torch.device("cpu")
@@ -74,6 +76,11 @@ def test_aligned_training_finds_the_camera_and_not_the_scene(cli, arguments, tmp
     assert list((tmp_path / "m.run/sheets").glob("*.jpg")) and not (tmp_path / "m.run/resume").exists()
 
 
+def labelled(renders, photos, encode, rounds):
+    patches = encode_pools(renders, photos, encode, 999, CPU)
+    return label_photos(patches[0], renders.labels, patches[1], renders.classes, rounds)
+
+
 def test_photo_labels_are_right():
     def pool(shares, gain):
         scenes = [scene(seed, shares) for seed in range(4)]
@@ -81,7 +88,7 @@ def test_photo_labels_are_right():
         return Pool(images, [torch.from_numpy(classes).to(torch.int8) for _, classes in scenes])
 
     photos, encode = pool((4, 1, 1), 0.7), dino_encoder(pretrained.label_backbone("facebook/dinov2-small"), CPU)
-    found = torch.stack(label_photos(pool((2, 2, 2), 1), photos, encode, 2, 999, CPU))
+    found = torch.stack(labelled(pool((2, 2, 2), 1), photos, encode, 2))
     assert found.unique().tolist() == [0, 1, 2]
     assert (found == torch.stack(photos.labels)).float().mean() > 0.8  # the largest class alone is 0.67
 
@@ -94,8 +101,44 @@ def test_a_piece_too_many_is_a_look_alike(in_renders, found):
             image[0, place : place + 6, place : place + 6] = level
         return Pool([image] * 4, [(image[0] > 0).to(torch.int8)] * 4)
 
-    labels = label_photos(pool([255] * in_renders), pool([255, 200]), lambda image: image[0].half(), 1, 999, CPU)[0]
+    labels = labelled(pool([255] * in_renders), pool([255, 200]), lambda image: image[0].half(), 1)[0]
     assert labels[[4, 16], [4, 16]].tolist() == found
+
+
+def test_a_street_has_no_backdrop_to_send_extra_pieces_to():
+    """Renders show one car, and photos two."""
+
+    def pool(cars):
+        classes = (torch.arange(24) // 8).expand(24, 24).to(torch.int8).clone()
+        for place in (2, 14)[:cars]:
+            classes[place : place + 6, 9:15] = 3
+        return Pool(
+            [torch.tensor([*COLOURS.tolist(), [0, 255, 0]]).byte()[classes.long()].permute(2, 0, 1)] * 4, [classes] * 4
+        )
+
+    assert labelled(pool(1), pool(2), lambda image: image[0].half(), 1)[0][[4, 16], 12].tolist() == [3, 3]
+
+
+def test_labels_snap_to_outlines_within_a_patch():
+    image = torch.zeros(3, 56, 56, dtype=torch.uint8)
+    image[:, :, 32:] = 200
+    left = (torch.arange(4) < 2).float().expand(4, 4)  # the patches say that the outline is at 28
+    (labels,) = Patches(torch.empty(0), [], [image]).winners([torch.stack([left, 1 - left])])
+    assert labels.equal((image[0] > 0).to(torch.int8))
+
+
+def test_regions_that_both_show_are_found_without_labels():
+    noise = 0.15 * torch.randn(400, 8)
+
+    def patches(backdrop):
+        kinds = torch.tensor([backdrop] * 12 + [0] * 4 + [1] * 4).expand(20, 20)
+        rows = torch.eye(8)[kinds.flatten()] + noise + 0.001 * torch.randn(400, 8)
+        return Patches(rows, [kinds.shape], [(kinds * 60).byte().expand(3, -1, -1)])
+
+    renders, photos = (
+        found[0].mode(0).values[[5, 14, 18]].tolist() for found in shared_regions(patches(2), patches(3), 2)
+    )
+    assert renders == photos and renders[0] == 0 and sorted(renders) == [0, 1, 2]
 
 
 def test_class_distance_sees_colours_and_not_how_much_there_is_of_them():
@@ -239,18 +282,20 @@ def test_the_sweep_script_trains_each_recipe(arguments, data, tmp_path):
     assert modelfile.read(tmp_path / "models/r.safetensors")[0].training["steps"] == 2
 
 
-def test_a_run_begun_without_texture_is_finished_without(cli, tmp_path, monkeypatch):
-    """As those of release 0.1.0 were, whose recipes had no such setting."""
+@pytest.mark.parametrize("texture", [False, True])
+def test_a_run_begun_with_an_earlier_default_is_finished_with_it(cli, tmp_path, monkeypatch, texture):
     put(tmp_path / "sim/rgb/0.png", scene(0, (2, 2, 2))[0]), put(tmp_path / "sim/labels/0.png", scene(0, (2, 2, 2))[1])
     recipe, out = (
         "steps = 2\nbatch = 2\nside = 32\nlabel_rounds = 1\n[generator]\nwidth = 4\n",
         tmp_path / "m.safetensors",
     )
     command = "train", "fddb", "--sim", tmp_path / "sim", "--real", tmp_path / "sim", "--out", out, "--recipe"
-    old = put(tmp_path / "old.toml", recipe + "texture = false")
-    assert "texture" not in load_recipe(old).model_dump_json()
+    old = put(tmp_path / "old.toml", recipe + f"texture = {texture}".lower())
+    assert ("texture" in load_recipe(old).model_dump_json()) == texture and "regions" not in load_recipe(
+        old
+    ).model_dump_json()
     with monkeypatch.context() as patch:
         patch.setattr("sim2real_core.training.loop.Loop._finish", lambda _: None)
         assert cli(*command, old)[0] == 0
     status, said = cli(*command, put(tmp_path / "new.toml", recipe))
-    assert status == 0 and "Resuming" in said and sim2real_core.load(out).generator.free.texture is None
+    assert status == 0 and "Resuming" in said and sim2real_core.load(out).generator.config.texture is texture

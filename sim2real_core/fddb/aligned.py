@@ -23,8 +23,10 @@ from sim2real_core.fddb.critics import ClassCritic, class_weights
 from sim2real_core.fddb.filters import low_pass
 from sim2real_core.fddb.free import STRIDE, LeanBranch
 from sim2real_core.fddb.method import FDDBMethod
-from sim2real_core.fddb.photo_labels import dino_encoder, label_photos, one_hot
+from sim2real_core.fddb.patches import dino_encoder, encode_pools
+from sim2real_core.fddb.photo_labels import find_backdrop, label_photos, one_hot
 from sim2real_core.fddb.recipes import AlignedRecipe
+from sim2real_core.fddb.regions import shared_regions
 from sim2real_core.pixels import luma
 from sim2real_core.training.method import descend, weighted_sum
 from sim2real_core.training.pool import ClassCrops, Pool
@@ -51,12 +53,19 @@ def class_distance(fake: Tensor, fake_masks: Tensor, real: Tensor, real_masks: T
     return (losses.sliced_wasserstein(a, b) * shared).sum() / shared.sum().clamp(min=1)
 
 
+def _relabelled(pool: Pool, stored: dict[str, Tensor], prefix: str) -> Pool:
+    """The images that have stored labels, with those. Without any, the pool as it is."""
+    labels = [stored[name] for index in range(len(pool.images)) if (name := f"{prefix}{index}") in stored]
+    return Pool(pool.images[: len(labels)], labels) if labels else pool
+
+
 class AlignedMethod(FDDBMethod):
     updates: Tensor
 
     def __init__(self, recipe: AlignedRecipe, renders: Pool, photos: Pool, device: torch.device) -> None:
         super().__init__(recipe, renders, device)
-        self.recipe, self.renders, self.photos, self.classes = recipe, renders, photos, renders.classes
+        self.recipe, self.renders, self.photos = recipe, renders, photos
+        self.classes = recipe.regions + 1 if recipe.regions else renders.classes
         self.result = deepcopy(self.generator).requires_grad_(False)
         self.register_buffer("updates", torch.tensor(0))
         trained = {"edit": list(self.generator.edit.parameters())}
@@ -74,23 +83,34 @@ class AlignedMethod(FDDBMethod):
         if self.classes > 1:
             path = folder / "photo-labels.safetensors"
             if not path.exists():
-                encode = dino_encoder(pretrained.label_backbone(self.recipe.label_model), self.device)
-                budget = seconds * self.recipe.label_share
-                labels = label_photos(self.renders, self.photos, encode, self.recipe.label_rounds, budget, self.device)
-                modelfile.write(
-                    path, modelfile.Header(kind="labels"), {str(i): label for i, label in enumerate(labels)}
-                )
+                modelfile.write(path, modelfile.Header(kind="labels"), self._predict_labels(seconds))
             stored = modelfile.read(path)[1]
-            self.photos = Pool(self.photos.images[: len(stored)], [stored[str(i)] for i in range(len(stored))])
+            self.photos, self.renders = (
+                _relabelled(self.photos, stored, ""),
+                _relabelled(self.renders, stored, "render"),
+            )
         self.crops = ClassCrops(self.renders, self.recipe.side), ClassCrops(self.photos, self.recipe.side)
         self.shared = sorted(self.crops[0].anchors.keys() & self.crops[1].anchors.keys())
+        self.backdrop = find_backdrop(self.renders.labels)
         if not self.shared:
             raise Sim2RealError("none of the renders' classes was found in the photos; try --recipe conservative")
         if self.classes > 1:
             log.info("Found %d of %d classes in %d photos.", len(self.shared), self.classes, len(self.photos.images))
 
+    def _predict_labels(self, seconds: float) -> dict[str, Tensor]:
+        recipe = self.recipe
+        encode = dino_encoder(pretrained.label_backbone(recipe.label_model), self.device)
+        renders, photos = encode_pools(self.renders, self.photos, encode, seconds * recipe.label_share, self.device)
+        if recipe.regions:
+            found = dict(zip(("render", ""), shared_regions(renders, photos, recipe.regions), strict=True))
+        else:
+            found = {"": label_photos(renders, self.renders.labels, photos, self.classes, recipe.label_rounds)}
+        return {f"{prefix}{i}": label for prefix, labels in found.items() for i, label in enumerate(labels)}
+
     def step(self, progress: float, rng: np.random.Generator) -> dict[str, Tensor]:
-        classes = np.resize(rng.permutation(self.shared), self.recipe.batch).tolist()
+        # Near the objects, the backdrop is only the table. The clutter that fools a user's model lies further off.
+        classes = [self.backdrop] * (self.recipe.batch // 3) if self.backdrop in self.shared else []
+        classes += np.resize(rng.permutation(self.shared), self.recipe.batch - len(classes)).tolist()
         (x, labels, sources), (real, real_labels, _) = (crops.sample(classes, rng, self.device) for crops in self.crops)
         masks, real_masks = one_hot(labels, self.classes), one_hot(real_labels, self.classes)
         # A class that the photos lack has nothing to be compared with.

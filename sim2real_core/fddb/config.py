@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from sim2real_core.settings import Settings
 
 Range = tuple[float, float]
+Texture = bool | Literal["local"]
 
 IDENTITY = {
     "red": 1.0,
@@ -55,8 +56,8 @@ class GeneratorConfig(Settings):
     free: Literal["lean", "paper", "none"] = "lean"
     width: Annotated[int, Field(ge=4, le=128)] = 64
     blocks: Annotated[int, Field(ge=1, le=16)] = 6
-    texture: Annotated[bool, Field(exclude_if=lambda on: not on)] = False
-    """Whether the lean branch also draws single pixels. Files and checkpoints of 0.1.0 do not mention it."""
+    texture: Annotated[Texture, Field(exclude_if=lambda on: not on)] = False
+    """Whether the lean branch also draws single pixels. "local" draws none on flat areas, where they form a grid."""
     high_pass: Annotated[float, Field(ge=0, le=32)] = 0.0
     """σ of Eq. 2 in pixels. 0 lets the free branch change every frequency."""
     detail_limit: Annotated[float, Field(ge=0, le=8)] = 0.0

@@ -1,6 +1,7 @@
 """From two folders to a trained FD-DB model."""
 
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -12,7 +13,7 @@ from sim2real_core.devices import pick_device
 from sim2real_core.errors import Sim2RealError
 from sim2real_core.fddb.aligned import AlignedMethod
 from sim2real_core.fddb.paper import PaperMethod
-from sim2real_core.fddb.recipes import AlignedRecipe, load_recipe
+from sim2real_core.fddb.recipes import AlignedRecipe, PaperRecipe, load_recipe
 from sim2real_core.training.footage import colour_files, file_prints
 from sim2real_core.training.loop import Loop, Run
 from sim2real_core.training.pool import load_pool
@@ -20,6 +21,12 @@ from sim2real_core.training.pool import load_pool
 log = logging.getLogger(__name__)
 
 MAX_SHORT_SIDE = 1080
+
+
+def _earlier_defaults(recipe: AlignedRecipe | PaperRecipe) -> Iterator[AlignedRecipe | PaperRecipe]:
+    """What the same command meant in earlier releases. Their checkpoints are finished as they were begun."""
+    for texture in (False, True):
+        yield recipe.model_copy(update={"generator": recipe.generator.model_copy(update={"texture": texture})})
 
 
 def fit(
@@ -50,10 +57,8 @@ def fit(
     log.info("Training on %d renders and %d photos, on %s.", len(renders.images), len(photos.images), device)
 
     data = (*renders.images, *renders.labels, *photos.images)
-    # A checkpoint of 0.1.0 is of the same recipe without `texture`, and is finished as it was begun.
-    plain = recipe.model_copy(update={"generator": recipe.generator.model_copy(update={"texture": False})})
-    if not run.overwrite and run.checkpoint.exists() and run.has_begun(run.fingerprint(plain, data)):
-        recipe = plain
+    if not run.overwrite and run.checkpoint.exists():
+        recipe = next((old for old in _earlier_defaults(recipe) if run.has_begun(run.fingerprint(old, data))), recipe)
     fingerprint = run.fingerprint(recipe, data)
     torch.manual_seed(run.seed)
     method = (

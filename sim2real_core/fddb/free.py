@@ -8,10 +8,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sim2real_core.fddb.config import Texture
 from sim2real_core.fddb.filters import low_pass, radius
 
 STRIDE = 4
 """Both networks need sides that are multiples of this."""
+
+
+def _smoothed(maps: Tensor) -> Tensor:
+    """A [1 2 1] filter."""
+    return F.avg_pool2d(F.avg_pool2d(F.pad(maps, (1, 1, 1, 1), mode="replicate"), 2, stride=1), 2, stride=1)
 
 
 class Residual(nn.Sequential):
@@ -28,8 +34,9 @@ class LeanBranch(nn.Module):
 
     DETAIL_SIGMA = 1.0
 
-    def __init__(self, width: int, blocks: int, texture: bool = False) -> None:
+    def __init__(self, width: int, blocks: int, texture: Texture = False) -> None:
         super().__init__()
+        self.local_texture = texture == "local"
 
         def conv(before: int) -> nn.Conv2d:
             return nn.Conv2d(before, width, 3, padding=1)
@@ -56,16 +63,18 @@ class LeanBranch(nn.Module):
         return self.trunk((x * 4 - 2).contiguous(memory_format=torch.channels_last))
 
     def decode(self, x: Tensor, features: Tensor) -> Tensor:
-        maps = F.pad(self.head(features).float().contiguous(), (1, 1, 1, 1), mode="replicate")
-        # A [1 2 1] filter. Without it the maps learn to alternate from cell to cell, which shows as ripples.
-        maps = F.avg_pool2d(F.avg_pool2d(maps, 2, stride=1), 2, stride=1)
+        # Unfiltered, the maps learn to alternate from cell to cell, which shows as ripples.
+        maps = _smoothed(self.head(features).float().contiguous())
         # Enlarged three at a time, the maps are still in the cache when they are used.
         enlarged = (F.interpolate(part, scale_factor=STRIDE, mode="bilinear") for part in maps.chunk(5, dim=1))
         change = next(enlarged).addcmul_(next(enlarged), x - low_pass(x, self.DETAIL_SIGMA), value=8)
         for channel in (x - 0.5).split(1, dim=1):
             change.addcmul_(next(enlarged), channel, value=2)
         if self.texture:
-            change = change.add_(F.pixel_shuffle(self.texture(features), STRIDE), alpha=0.25)
+            cells = self.texture(features)
+            if self.local_texture:  # what neighbouring cells share would repeat, and show as a grid
+                cells = cells - _smoothed(cells)
+            change = change.add_(F.pixel_shuffle(cells, STRIDE), alpha=0.5 if self.local_texture else 0.25)
         return change
 
     def forward(self, x: Tensor) -> Tensor:

@@ -49,6 +49,8 @@ class AlignedRecipe(Recipe):
 
     weights: AlignedWeights = AlignedWeights()
     use_labels: bool = True
+    regions: Annotated[int, Field(ge=0, le=63, exclude_if=lambda count: not count)] = 0
+    """If set, the classes are this many kinds of region that are found in both renders and photos."""
     label_share: Share = 0.15
     """The most of the run that goes to computing features for labelling the photos."""
     label_rounds: PositiveInt = 4
@@ -107,7 +109,8 @@ class PaperRecipe(Recipe):
 
 
 BUILT_IN: dict[str, AlignedRecipe | PaperRecipe] = {
-    "aligned": AlignedRecipe(generator=GeneratorConfig(texture=True)),
+    "aligned": AlignedRecipe(generator=GeneratorConfig(texture="local")),
+    "matched": AlignedRecipe(generator=GeneratorConfig(texture="local"), use_labels=False, regions=24),
     # With no classes to compare, a difference in colour may be the scene's and not the camera's.
     "conservative": AlignedRecipe(
         use_labels=False,

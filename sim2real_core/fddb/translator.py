@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from itertools import product
 
 import torch
@@ -10,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sim2real_core.controls import Controls, Look
-from sim2real_core.devices import GraphReplay, mixed_precision
+from sim2real_core.devices import compiled, mixed_precision, replayed
 from sim2real_core.fddb.config import IDENTITY
 from sim2real_core.fddb.edit import thumbnail
 from sim2real_core.fddb.filters import GrainField
@@ -40,8 +41,8 @@ class FDDBTranslator(Translator):
         self._grain = GrainField().to(device)
         self._corner = torch.zeros(2, dtype=torch.long, device=device)
         self._smallest_side = _round_up(generator.reach + 1)  # reflection cannot pad by more than the image
-        self._network: Callable[..., Tensor] = torch.compile(self.generator) if compile else self.generator
-        self._whole_frames = GraphReplay(self._one_pass) if device.type == "cuda" else self._one_pass
+        self._network: Callable[..., Tensor] = compiled(self.generator) if compile else self.generator
+        self._whole_frames = {held: replayed(partial(self._one_pass, held), device) for held in (False, True)}
 
     @property
     def look_limits(self) -> Mapping[str, tuple[float, float]]:
@@ -63,16 +64,18 @@ class FDDBTranslator(Translator):
         if not all(item.edit_only for item in controls):
             settings.append(torch.tensor([float(not item.edit_only) for item in controls], device=self.device))
         per_pass = self.pixels_per_pass // (frames.shape[2] * frames.shape[3])
-        run = self._whole_frames if per_pass else self._tiled
+        held = all(len(item.look) == len(IDENTITY) for item in controls)
+        run = self._whole_frames[held] if per_pass else partial(self._tiled, held)
         parts = [run(*part) for part in zip(*(t.split(per_pass or 1) for t in (frames, *settings)), strict=True)]
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def _predict(self, frames: Tensor) -> Tensor:
         return self.generator.edit.predict(thumbnail(frames, self.generator.config.edit.thumbnail))
 
-    def _per_frame(self, frames: Tensor, given: Tensor, seeds: Tensor) -> tuple[Tensor, Tensor]:
+    def _per_frame(self, held: bool, frames: Tensor, given: Tensor, seeds: Tensor) -> tuple[Tensor, Tensor]:
         """What comes from the frame as a whole: its edit parameters and the key of its grain."""
-        return torch.where(given.isnan(), self._predict(frames), given), self._grain.keys(frames, seeds)
+        theta = given if held else torch.where(given.isnan(), self._predict(frames), given)
+        return theta, self._grain.keys(frames, seeds)
 
     def _padded(self, x: Tensor) -> Tensor:
         bottom, right = (max(_round_up(side), self._smallest_side) - side for side in x.shape[2:])
@@ -85,12 +88,12 @@ class FDDBTranslator(Translator):
             y = self._network(padded, theta, noise, None if gate is None else gate.view(-1, 1, 1, 1))
         return y[:, :, : x.shape[2], : x.shape[3]]
 
-    def _one_pass(self, frames: Tensor, given: Tensor, seeds: Tensor, gate: Tensor | None = None) -> Tensor:
-        return self._window(frames, *self._per_frame(frames, given, seeds), self._corner, gate)
+    def _one_pass(self, held: bool, frames: Tensor, given: Tensor, seeds: Tensor, gate: Tensor | None = None) -> Tensor:
+        return self._window(frames, *self._per_frame(held, frames, given, seeds), self._corner, gate)
 
-    def _tiled(self, frame: Tensor, given: Tensor, seeds: Tensor, gate: Tensor | None = None) -> Tensor:
+    def _tiled(self, held: bool, frame: Tensor, given: Tensor, seeds: Tensor, gate: Tensor | None = None) -> Tensor:
         """One large frame. Tiles overlap by all that a pixel can see, so they join without seams."""
-        theta, keys = self._per_frame(frame, given, seeds)
+        theta, keys = self._per_frame(held, frame, given, seeds)
         side, halo = math.isqrt(self.pixels_per_pass), _round_up(self.generator.reach)
         result = torch.empty_like(frame, memory_format=torch.contiguous_format)
         free = self.generator.free if gate is not None else None

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sim2real_core.controls import Controls, Look
-from sim2real_core.devices import GraphReplay
+from sim2real_core.devices import compiled, replayed
 from sim2real_core.errors import Sim2RealError
 from sim2real_core.psipd.compact.backbone import Compact, Scene
 from sim2real_core.psipd.compact.detail import STRIDE
@@ -29,7 +29,7 @@ class CompactTranslator(Translator):
         super().__init__(device, digest)
         self.backbone = backbone.to(device).to(memory_format=torch.channels_last).eval().requires_grad_(False)
         if compile:
-            self.backbone.velocity = torch.compile(self.backbone.velocity)  # type: ignore[method-assign]
+            self.backbone.velocity = compiled(self.backbone.velocity)  # type: ignore[method-assign]
         self._gaussian = lru_cache(4)(partial(gaussian, device=device))
         self._pass = lru_cache(4)(self._pass_for)
 
@@ -74,4 +74,4 @@ class CompactTranslator(Translator):
             scene = Scene(frame, small, follow(held, meter(small)), flag, structure.cutoff, textured)
             return self.backbone.decode(sample(self.backbone, noise, scene))
 
-        return GraphReplay(run) if self.device.type == "cuda" else run
+        return replayed(run, self.device)
