@@ -5,16 +5,22 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
+import carla
 import numpy as np
+import psutil
 import torch
 import zmq
 from PIL import Image
+from torch.utils.flop_counter import FlopCounterMode
 
 from sim2real_core.allocator import reuse_freed_memory
+from sim2real_core.devices import fast_dtype
 
 reuse_freed_memory()  # as in the commands, for baselines too
 
@@ -40,17 +46,68 @@ def race(contestants: dict[str, Callable[[], object]], rounds: int, warm_up: int
     return {name: statistics.median(values[warm_up:]) for name, values in times.items()}
 
 
-def report(title: str, times: dict[str, float]) -> None:
-    """The first is the baseline."""
-    print(title)
-    baseline = next(iter(times.values()))
-    for name, value in times.items():
-        print(f"  {name:<34}{value:10.2f} ms {baseline / value:7.2f}x", flush=True)
+class Row(NamedTuple):
+    """Times are in milliseconds. The baseline and the limit each come with their name."""
+
+    what: str
+    time: float
+    baseline: tuple[str, float] | None = None
+    limit: tuple[str, float] | None = None
+
+    def __str__(self) -> str:
+        def ms(value: float) -> str:
+            return f"{value:,.0f}" if value >= 20 else f"{value:.1f}"
+
+        others = [f"{ms(pair[1])}: {pair[0]}" if pair else "" for pair in (self.baseline, self.limit)]
+        return "| " + " | ".join([self.what, ms(self.time), *others]) + " |"
 
 
-def size(text: str) -> tuple[int, int]:
-    width, height = text.split("x")
-    return int(width), int(height)
+def once(run: Callable[[], object]) -> float:
+    return race({"": run}, 1, 0)[""]
+
+
+@cache
+def _peak(device: torch.device) -> float:
+    """Operations a millisecond, in a large matrix product."""
+    side = 1536 if device.type == "cpu" else 8192
+    x = torch.randn(side, side, device=device, dtype=fast_dtype(device))
+    return 2 * side**3 / race({"": lambda: x @ x}, 5)[""]
+
+
+def arithmetic(run: Callable[[], object], device: torch.device) -> tuple[str, float]:
+    """How long the convolutions and matrix products of `run` would take at the device's peak rate."""
+    with FlopCounterMode(display=False) as counter:
+        run()
+    return "arithmetic", counter.get_total_flops() / _peak(device)
+
+
+def python(*arguments: object) -> float:
+    """Runs to the end, and returns its peak memory in MB."""
+    with psutil.Popen(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as child:
+        peak = 0
+        while True:
+            with suppress(psutil.Error):
+                peak = max(peak, child.memory_info().rss)
+                if status := child.wait(0.05):
+                    sys.exit(f"{arguments} ended with {status}")
+                return peak / 1e6
+
+
+def command(*arguments: object) -> float:
+    return python("-m", "sim2real_core", *arguments)
+
+
+def dataset(folder: Path, sizes: Sequence[tuple[int, int]], first: int = 0) -> Path:
+    """A labelled render of each size."""
+    for number, (width, height) in enumerate(sizes, first):
+        with Image.open(ROOT / f"sim2real_core/demo/labels/{number % 3}.png") as classes:
+            labels = np.roll(np.array(classes.resize((width, height), Image.Resampling.NEAREST)), number, axis=1)
+        for kind, pixels in (("rgb", render(width, height, number)), ("labels", labels)):
+            (folder / kind).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(folder / kind / f"{number}.png", compress_level=1)
+    return folder
 
 
 ECHO = """
@@ -82,3 +139,18 @@ def bare_echo() -> Iterator[Callable[[list[np.ndarray]], object]]:
     with server("-c", ECHO) as (port, _), zmq.Context.instance().socket(zmq.DEALER) as socket:
         socket.connect(f"tcp://127.0.0.1:{port}")
         yield lambda frames: ([socket.send(x, copy=False) for x in frames], [socket.recv(copy=False) for _ in frames])
+
+
+@contextmanager
+def carla_world() -> Iterator[carla.World]:
+    with server("-m", "carla_bridge.standin", "--port", 0) as (port, _):
+        world = carla.Client("127.0.0.1", port).get_world()
+        world.apply_settings(carla.WorldSettings(synchronous_mode=True, fixed_delta_seconds=0.05))
+        yield world
+
+
+def spawn(world, kind, width, height, parent=None):
+    blueprint = world.get_blueprint_library().find(f"sensor.camera.{kind}")
+    blueprint.set_attribute("image_size_x", str(width))
+    blueprint.set_attribute("image_size_y", str(height))
+    return world.spawn_actor(blueprint, carla.Transform(carla.Location(z=1.5)), attach_to=parent)

@@ -1,4 +1,4 @@
-"""The CARLA bridge, with the real client and a real worker, against the stand-in server."""
+"""A long drive in the stand-in server, with the real CARLA client and a real worker."""
 
 import argparse
 import time
@@ -8,33 +8,10 @@ from contextlib import ExitStack
 import carla
 import numpy as np
 import psutil
-from common import bare_echo, race, report, server, size, worker
+from common import carla_world, spawn, worker
 
 from carla_bridge import Rig, rgb
-from carla_bridge.images import bgra
 from sim2real_core.wire import Client
-
-
-def spawn(world, kind, width, height, parent=None):
-    blueprint = world.get_blueprint_library().find(f"sensor.camera.{kind}")
-    blueprint.set_attribute("image_size_x", str(width))
-    blueprint.set_attribute("image_size_y", str(height))
-    return world.spawn_actor(blueprint, carla.Transform(carla.Location(z=1.5)), attach_to=parent)
-
-
-def latency(world, options):
-    """From when a tick's images have all arrived to when the rig returns them."""
-    cameras = {str(number): spawn(world, "rgb", *options.size) for number in range(options.cameras)}
-    with worker(options.model) as (port, _), bare_echo() as echo, Rig(cameras, f"127.0.0.1:{port}", model=None) as rig:
-        frames, times = [bgra(image).copy() for image in rig.tick().values()], {"bare echo": [], "rig": []}
-        for _ in range(options.ticks or 100):
-            frame = world.tick()
-            time.sleep(0.02 + 2e-8 * sum(x.size / 4 for x in frames))  # for the images to arrive
-            for name, run in (("rig", lambda frame=frame: rig.wait(frame)), ("bare echo", lambda: echo(frames))):
-                times[name].append(race({name: run}, 1, 0)[name])
-    title = f"{options.cameras} × {options.size[0]}×{options.size[1]}, {options.model}"
-    report(f"{title}, median", {name: np.median(values) for name, values in times.items()})
-    report("99th percentile", {name: np.percentile(values, 99) for name, values in times.items()})
 
 
 def soak(world, options):
@@ -45,7 +22,7 @@ def soak(world, options):
     sensors, witnesses = ({name: spawn(world, kind, 64, 48, vehicle) for name, kind in kinds.items()} for _ in range(2))
     for name, sensor in witnesses.items():
         sensor.listen(lambda image, name=name: witnessed.update({(name, image.frame): zlib.crc32(image.raw_data)}))
-    ticks, wrong, changed, worst = options.ticks or 20_000, 0, 0, 0
+    ticks, wrong, changed, worst = options.ticks, 0, 0, 0
     with ExitStack() as stack:
         port, process = stack.enter_context(worker(options.model))
         reference = stack.enter_context(Client(f"127.0.0.1:{stack.enter_context(worker(options.model))[0]}"))
@@ -77,14 +54,8 @@ def soak(world, options):
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("what", choices=("latency", "soak"))
 parser.add_argument("--model", default="dashcam")
-parser.add_argument("--size", type=size, default=(1280, 720), metavar="WxH")
-parser.add_argument("--cameras", type=int, default=1)
-parser.add_argument("--ticks", type=int)
-arguments = parser.parse_args()
-with server("-m", "carla_bridge.standin", "--port", 0) as (carla_port, _):
-    stage = carla.Client("127.0.0.1", carla_port).get_world()
-    stage.apply_settings(carla.WorldSettings(synchronous_mode=True, fixed_delta_seconds=0.05))
-    {"latency": latency, "soak": soak}[arguments.what](stage, arguments)
+parser.add_argument("--ticks", type=int, default=20_000)
+with carla_world() as stage:
+    soak(stage, parser.parse_args())
     del stage
