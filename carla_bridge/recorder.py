@@ -50,8 +50,11 @@ class Recorder:
         self.folder, self.vehicle = Path(folder).expanduser(), vehicle
         if self.folder.exists() and any(self.folder.iterdir()):
             raise Sim2RealError(f"{self.folder}: is not empty; each recording needs a folder of its own")
-        (self.folder / "raw").mkdir(parents=True)
-        self._index = (self.folder / "raw" / "ticks.jsonl").open("xb", buffering=0)
+        try:
+            (self.folder / "raw").mkdir(parents=True)
+            self._index = (self.folder / "raw" / "ticks.jsonl").open("xb", buffering=0)
+        except OSError as error:
+            raise Sim2RealError(f"{self.folder}: cannot be recorded into: {error.strerror}") from None
         self._threads = ThreadPoolExecutor(min(MAX_WAITING, os.cpu_count() or 1))
         self._waiting: deque[Future[None]] = deque()
         self._places: dict[str, str] = {}

@@ -34,8 +34,12 @@ def atomic(path: Path, *, durable: bool = False) -> Iterator[Path]:
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.errno and (error.filename is None or PARTIAL_PREFIX in f"{error.filename}{error.filename2}"):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
     finally:
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             partial.unlink()
 
 

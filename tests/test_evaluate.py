@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import OpenImageIO as oiio
@@ -18,13 +19,16 @@ from playwright.sync_api import sync_playwright
 from scipy import ndimage
 from support import class_map, picture, put
 from torchmetrics.functional.classification import multiclass_confusion_matrix, multiclass_jaccard_index
+from torchmetrics.functional.multimodal import clip_image_quality_assessment
 
+from sim2real_core import modelfile
 from sim2real_core.cli import main
 from sim2real_core.data.depth import read_depth
 from sim2real_core.evaluate import realism
 from sim2real_core.evaluate.findings import Score
 from sim2real_core.evaluate.gains import RAW, TRANSLATED
 from sim2real_core.evaluate.perception import depth_errors
+from sim2real_core.evaluate.realism import IQA_PROMPTS
 from sim2real_core.evaluate.segmenter import class_ious
 from sim2real_core.evaluate.steadiness import moment
 from sim2real_core.evaluate.structure import compare
@@ -130,6 +134,14 @@ def test_frames_that_the_translator_saw_are_refused(evaluate, cli, tmp_path):
     assert "the translator trained on it" in evaluate("--real-test", test, "--model", model)[0]
 
 
+def test_a_large_models_file_is_not_refused_for_its_mark(evaluate, translate, tmp_path):
+    """That mark also stands for the prompt, so it never equals the file's hash."""
+    translate(tmp_path / "sim", tmp_path / "marked")
+    modelfile.write(tmp_path / "flux", modelfile.Header(kind="psipd-flux"), {})
+    assert "another model" in evaluate("--model", "webcam", translated="marked")[0]
+    assert evaluate("--model", tmp_path / "flux", translated="marked")[1]["verdict"] == "unknown"
+
+
 def test_mismatched_folders_are_explained(evaluate, tmp_path):
     assert "holds no translation" in evaluate(translated="real")[0]
     assert "raw renders too" in evaluate(translated="sim")[0]
@@ -140,7 +152,9 @@ def test_mismatched_folders_are_explained(evaluate, tmp_path):
 
 def test_the_papers_networks_by_name(evaluate, tmp_path):
     small = {"hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
-    clip = transformers.CLIPConfig(text_config={**small, "vocab_size": 8}, vision_config={**small, "image_size": 224})
+    clip = transformers.CLIPConfig(
+        text_config={**small, "vocab_size": 8, "eos_token_id": 2}, vision_config={**small, "image_size": 224}
+    )
     segformer = transformers.SegformerConfig(hidden_sizes=[8] * 4, num_attention_heads=[1] * 4, num_labels=19)
     trunk = transformers.Dinov2Config(
         **small | {"num_hidden_layers": 4}, out_indices=[1, 2, 3, 4], reshape_hidden_states=False
@@ -174,6 +188,18 @@ def test_the_papers_networks_by_name(evaluate, tmp_path):
             and metrics[name]["model"].endswith(model)
             and np.isfinite(metrics[name]["raw"])
         )
+    clip, processor = parts["clip"]
+    as_it_expects = SimpleNamespace(  # torchmetrics takes the features for tensors, as before transformers 5
+        to=lambda _: as_it_expects,
+        get_text_features=lambda *text: clip.get_text_features(*text).pooler_output,
+        get_image_features=lambda images: clip.get_image_features(images).pooler_output,
+    )
+    renders = torch.from_numpy(np.stack([np.array(Image.open(path)) for path in tmp_path.glob("sim/rgb/*")]))
+    theirs = clip_image_quality_assessment(
+        renders.permute(0, 3, 1, 2), lambda: (as_it_expects, processor), prompts=(IQA_PROMPTS,)
+    )
+    assert metrics["CLIP-IQA"]["raw"] == pytest.approx(theirs.mean().item(), rel=1e-3)
+    assert abs(theirs.mean() - 0.5) > 0.01  # the prompts differ
     assert "could not be loaded" in evaluate("--segmenter", tmp_path / "sim", "--max-images", 2)[2]["mIoU"]["not_run"]
 
 

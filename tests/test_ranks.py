@@ -14,11 +14,13 @@ from support import class_map, is_running, picture, put, tree, wait_for
 from sim2real_core import modelfile
 
 
-def launcher(*arguments):
+def launcher(*arguments, accelerate=False):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     flags = ["torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port]
+    if accelerate:  # it starts several CPU processes only by way of its GPU launcher, or MPI
+        flags = ["accelerate.commands.launch", "--multi_gpu", "--num_processes", 2, "--main_process_port", port]
     command = [sys.executable, "-m", *flags, "-m", "sim2real_core", *arguments]
     options = {"env": os.environ | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}, "text": True}
     return subprocess.Popen(
@@ -26,8 +28,8 @@ def launcher(*arguments):
     )
 
 
-def finished(*arguments):
-    process = launcher(*arguments)
+def finished(*arguments, **options):
+    process = launcher(*arguments, **options)
     said = process.communicate(timeout=300)[0]
     assert process.returncode == 0, said
     return said
@@ -58,7 +60,7 @@ def test_a_folder_is_shared_out_and_resumes(translate, model, data, tmp_path):
     wait_for(lambda: list(tmp_path.glob("two/rgb/*.png")))
     kill(process)
     done = len(tree(tmp_path / "two"))
-    counts = finished(*command).split(f"{tmp_path / 'two'}: ")[1].splitlines()[0].split("; ")
+    counts = finished(*command, accelerate=True).split(f"{tmp_path / 'two'}: ")[1].splitlines()[0].split("; ")
     assert sum(int(count.split()[0]) for count in counts) == 120 and f"{done} done before" in counts
     assert tree(tmp_path / "two") == tree(tmp_path / "one")
 
@@ -72,7 +74,7 @@ def test_training_stays_in_step_and_resumes(cli, data, tmp_path, method):
     }
     recipe = put(tmp_path / "r.toml", f"steps = 24\nbatch = 2\n{sizes[method]}")
     command = "train", method, *["--sim", data] * (method == "fddb"), "--real", data, "--recipe", recipe, "--out"
-    finished(*command, tmp_path / "whole.safetensors")
+    finished(*command, tmp_path / "whole.safetensors", accelerate=method == "fddb")
     process = launcher(*command, tmp_path / "resumed.safetensors")
     wait_for(lambda: list(tmp_path.glob("resumed.run/curves/*")))
     kill(process)

@@ -7,6 +7,7 @@ import numpy as np
 import OpenImageIO as oiio
 from PIL import Image
 
+from sim2real_core.controls import MAX_PIXELS
 from sim2real_core.data import names
 from sim2real_core.data.images import library_name
 from sim2real_core.data.layout import walk
@@ -26,6 +27,8 @@ def find_depth(root: Path, images: Sequence[Path]) -> dict[Path, Path]:
 def read_depth(path: Path, size: tuple[int, int]) -> np.ndarray:
     """In any unit, and NaN where there is none. Three differing 8-bit channels are CARLA's 24-bit code."""
     file = oiio.ImageBuf(library_name(path))
+    if file.spec().image_pixels() > MAX_PIXELS:
+        raise Sim2RealError(f"{path}: is past the limit of {MAX_PIXELS:,} pixels")
     pixels = file.get_pixels(file.spec().format) if file.read() else None
     if pixels is None:
         raise Sim2RealError(f"{path}: cannot be read as depth: {file.geterror()}")

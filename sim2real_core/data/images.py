@@ -2,6 +2,7 @@
 
 import errno
 import shutil
+import time
 from abc import ABC, abstractmethod
 from pathlib import Path
 
@@ -11,8 +12,6 @@ import OpenImageIO as oiio
 from sim2real_core.controls import check_size
 from sim2real_core.errors import Sim2RealError
 from sim2real_core.files import MARK, atomic, mark
-
-"""Starts the Software tag of every translated file."""
 
 _ENCODERS: dict[str, dict[str, str | int]] = {
     "png": {"compression": "huffman", "png:compressionLevel": 1, "png:filter": 16},  # grain leaves few repeats to find
@@ -80,7 +79,7 @@ class _Raster(ImageFile):
         finally:
             reader.geterror()
             reader.close()
-        self.layers = [pixels]
+        self.layers, self._saved = [pixels], time.localtime(path.stat().st_mtime)
         self.software = spec.get_string_attribute("Software")
         self.orientation = spec.get_int_attribute("Orientation", 1)
 
@@ -102,6 +101,8 @@ class _Raster(ImageFile):
             spec[name] = value
         if kind != "tiff":  # TIFF's own tag says which kind of alpha it has
             spec["oiio:UnassociatedAlpha"] = 1
+        elif "DateTime" not in spec:  # the encoder would put the present, and no two runs would agree
+            spec["DateTime"] = time.strftime("%Y:%m:%d %H:%M:%S", self._saved)
         _encode(path, kind, spec, pixels)
 
 

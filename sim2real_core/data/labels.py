@@ -27,7 +27,7 @@ LabelReader = Callable[[Size], np.ndarray]
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, LookupError, TypeError, OverflowError) as error:
+    except (OSError, ValueError, LookupError, TypeError, OverflowError, Image.DecompressionBombError) as error:
         raise Sim2RealError(f"{path}: cannot be read as labels: {type(error).__name__}: {error}") from None
 
 

@@ -30,6 +30,8 @@ _EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL
 """swscale's default shortcuts darken a frame by a level or two."""
 _CONTAINERS = {"format_whitelist": "mov,matroska,avi"}
 """A playlist under a video's name could otherwise make FFmpeg open other files."""
+_REPEATABLE = {"fflags": "+bitexact"}
+"""Matroska otherwise gets a random id, and the same job would not give the same bytes."""
 _COLOUR_TAGS = ("colorspace", "color_range", "color_primaries", "color_trc")
 
 
@@ -164,7 +166,7 @@ def translate_video(path: Path, target: Path, translate: Translate, digest: str)
     with _opened(path) as source:
         if any(value.startswith(MARK) for value in source.metadata.values()):
             return False
-        with atomic(target) as partial, av.open(str(partial.absolute()), "w") as output:
+        with atomic(target) as partial, av.open(str(partial.absolute()), "w", container_options=_REPEATABLE) as output:
             output.metadata["comment"] = mark(digest)
             _transcode(source, output, target.suffix.lower(), translate)
     return True

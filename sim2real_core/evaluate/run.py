@@ -14,8 +14,9 @@ from sim2real_core.evaluate import frames, gains, perception, planning, realism,
 from sim2real_core.evaluate.findings import FIT, Findings
 from sim2real_core.evaluate.verdict import conclude
 from sim2real_core.files import MARK, atomic, exclusive, mark, sha256
-from sim2real_core.models import locate
+from sim2real_core.models import kind_of, locate
 from sim2real_core.presets import PRESETS
+from sim2real_core.psipd.large.options import RELEASED
 from sim2real_core.threads import read_ahead
 from sim2real_core.training.footage import file_prints
 from sim2real_core.training.pool import Pool
@@ -53,8 +54,11 @@ def _model(name: str | None, twin: Path) -> Path | None:
     said = read_image(twin).software
     if name is None:
         return next((path for path in PRESETS.values() if mark(sha256(path)) == said), None)
+    if name in RELEASED:
+        return None
     path = locate(name)
-    if said.startswith(MARK) and said != mark(sha256(path)):
+    # The mark of FLUX and Wan also stands for a prompt and other options, which are not known here.
+    if kind_of(path) not in RELEASED and said.startswith(MARK) and said != mark(sha256(path)):
         raise Sim2RealError(f"{twin}: was translated by another model than {name}")
     return path
 
@@ -65,7 +69,7 @@ def _test_frames(
     paths, labels = frames.find(folder)
     if not labels:
         raise Sim2RealError(f"{folder}: has no masks, BOP, COCO or YOLO polygons to test against")
-    seen = set(modelfile.read(model)[0].training.get("photo_prints", ())) if model else set()
+    seen = set(modelfile.read_header(model).training.get("photo_prints", ())) if model else set()
     for path, fingerprint in zip(paths, file_prints(paths), strict=True):
         if fingerprint in seen:
             raise Sim2RealError(f"{path}: the translator trained on it; test frames must be new ones")
@@ -121,7 +125,7 @@ def evaluate(request: Request) -> Findings:
         steps = request.steps or (200 if device.type == "cpu" else 800)
         trial = gains.Trial(request.gain_model, steps, request.seeds, request.baselines, request.ignore, device)
         gains.measure(found, raw, translated, real, test, trial)
-        if model and modelfile.read(model)[0].kind in ("fddb", "psipd-compact"):
+        if model and kind_of(model) not in RELEASED:
             translator = load(model, str(device))
             looks = [translator.look(image) for image in frames.evenly(raw.images, 64)]
             found.looks = {

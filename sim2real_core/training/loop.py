@@ -47,6 +47,9 @@ class Run:
             raise Sim2RealError(f"--seed must be from 0 to {2**32 - 1}, not {self.seed}")
         if self.out.is_dir():
             raise Sim2RealError(f"{self.out}: is a folder; --out names the model file")
+        self.refuse_finished()
+
+    def refuse_finished(self) -> None:
         if self.out.exists() and not self.overwrite:
             raise Sim2RealError(f"{self.out}: already exists; pass --overwrite to replace it")
 
@@ -59,7 +62,7 @@ class Run:
         return self.folder / "resume" / "checkpoint.safetensors"
 
     def has_begun(self, fingerprint: str) -> bool:
-        return modelfile.read(self.checkpoint)[0].training.get("fingerprint") == fingerprint
+        return modelfile.read_header(self.checkpoint).training.get("fingerprint") == fingerprint
 
     def fingerprint(self, recipe: Settings, data: Iterable[torch.Tensor]) -> str:
         """What a checkpoint must share with this run to be resumed."""
@@ -95,6 +98,7 @@ class Loop:
     def train(self) -> None:
         """Under a launcher, every process takes its own batches and all share the gradients. The first writes."""
         with ranks.held_by_first(exclusive(self.run.folder)):
+            ranks.on_first(self.run.refuse_finished)  # another job may have ended while this one read its images
             ranks.on_first(self._resume_or_start)
             earlier, budget = ranks.gather(self.position.seconds)[0], self.run.minutes * 60
             ranks.on_first(lambda: self.method.prepare(self.work, budget))

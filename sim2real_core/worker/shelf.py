@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sim2real_core import Sim2RealError, load, modelfile
+from sim2real_core import Sim2RealError, load
 from sim2real_core.controls import Controls, Look
 from sim2real_core.devices import pick_device
+from sim2real_core.models import kind_of
 from sim2real_core.presets import PRESETS
 from sim2real_core.psipd.large.options import RELEASED
 from sim2real_core.translator import Translator
@@ -66,7 +67,7 @@ class Shelf:
             path.write_bytes(data)
             try:
                 # Such a file names base models, and a client must not choose what the worker opens or downloads.
-                if modelfile.read(path)[0].kind in RELEASED:
+                if kind_of(path) in RELEASED:
                     raise Sim2RealError(
                         "FLUX and Wan models cannot be uploaded; name this one in `sim2real serve --model`"
                     )
