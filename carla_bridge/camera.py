@@ -23,12 +23,24 @@ GRACE_SECONDS = 0.5
 """How long a first `wait` has to claim a failure, before the main thread is interrupted."""
 
 
-class TranslatedCamera:
+class TranslatedCamera(int):
     """Behaves as `sensor` does. Each image holds translated pixels, and its own as a BGRA array in `image.raw`.
 
     `labels` is a semantic camera in the same place, or True to spawn one. With it, only `classes` are translated, and
     `keep` never are. `on_error` is told of failures, in place of interrupting the script. See `Link` for the rest.
+
+    It is an int, the sensor's id, since commands such as `carla.command.DestroyActor` take only that or a real actor.
     """
+
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
+    def __new__(cls, sensor: Any, *_: object, **__: object) -> TranslatedCamera:
+        return super().__new__(cls, getattr(sensor, "id", 0))
+
+    def __repr__(self) -> str:
+        return f"TranslatedCamera({self.sensor})"
+
+    __str__ = __repr__
 
     def __init__(
         self,

@@ -14,6 +14,7 @@ from sim2real_core import Sim2RealError
 from sim2real_core.data.labels import find_labels
 from sim2real_core.data.layout import survey
 from sim2real_core.files import exclusive
+from sim2real_core.training.footage import colour_files
 from sim2real_core.training.pool import load_pool
 
 BOXES = {1: (8, 8, 32, 24), 2: (36, 28, 60, 44)}
@@ -53,6 +54,7 @@ DATASETS = {
         "models/obj_000001.png": picture(),
     },
     "coco": {"train2017/é.jpg": picture(), "annotations/instances_train2017.json": "\ufeff" + coco("é.jpg")},
+    "coco from macOS": {"images/e\u0301.jpg": picture(), "annotations.json": coco("é.jpg")},
     "blenderproc": {"images/0.png": picture(), "coco_annotations.json": coco("images\\0.png")},
     "yolo": {
         "images/train/a.jpg": picture(),
@@ -272,3 +274,8 @@ def test_a_name_in_an_old_encoding_is_named(tmp_path):
     source = build(tmp_path / "in", {name: picture(), "ok.png": picture()})
     done = subprocess.run([*COMMAND, "translate", source, tmp_path / "out"], capture_output=True, text=True)
     assert done.returncode == 1 and "not valid Unicode" in done.stderr and list(tree(tmp_path / "out")) == ["ok.png"]
+
+
+def test_the_add_ons_twins_are_not_taken_for_renders(tmp_path):
+    build(tmp_path, dict.fromkeys(["out/1.png", "out/sim2real/1.png", "sim2real/2.png"], picture()))
+    assert colour_files(tmp_path, survey(tmp_path)) == [tmp_path / "out/1.png", tmp_path / "sim2real/2.png"]

@@ -6,16 +6,19 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import numpy as np
 import pytest
 import safetensors.torch
+import zmq
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from support import ROOT, picture, put
+from support import ROOT, picture, put, running
+from zmq.utils.monitor import recv_monitor_message
 
 import sim2real_core
 from sim2real_core import Sim2RealError, modelfile
-from sim2real_core.wire import protocol
+from sim2real_core.wire import Client, protocol
 from sim2real_core.worker.requests import Header, parse
 
 JOBS = "translate", "train", "record"
@@ -102,10 +105,11 @@ def test_a_model_with_any_metadata_works_or_is_refused(tmp_path_factory, path, d
         assert 0 <= translator(picture() / 255).min() <= 1
 
 
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
 CAPPED = """
 import resource, sys, time, psutil
 from sim2real_core.cli import main
-import sim2real_core.data.job, sim2real_core.data.video, sim2real_core.data.exr, sim2real_core.fddb.translator
+import sim2real_core.worker.server, sim2real_core.data.video, sim2real_core.data.exr, sim2real_core.fddb.translator
 resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + 300 * 2**20, -1))
 began = time.monotonic()
 status = main(sys.argv[1:])
@@ -114,7 +118,7 @@ sys.exit(status)
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+@on_linux
 @pytest.mark.parametrize("vast", ["rgb", "labels"])
 def test_too_many_pixels_are_refused_under_a_memory_cap(model, tmp_path, vast):
     for folder in ("rgb", "labels"):
@@ -125,3 +129,23 @@ def test_too_many_pixels_are_refused_under_a_memory_cap(model, tmp_path, vast):
     print(done.stdout)
     assert done.returncode == 1 and f"{vast}/0.png" in done.stderr and "limit" in done.stderr, done.stderr
     assert "Traceback" not in done.stderr
+
+
+@on_linux
+def test_a_worker_under_a_memory_cap_outlasts_each_limit():
+    command = sys.executable, "-c", CAPPED, "serve", "--model", "identity", "--device", "cpu", "--bind", "127.0.0.1:*"
+    vast = np.zeros((protocol.MAX_MESSAGE_BYTES // 2**15 + 1, 2**15), np.uint8)  # never touched, so never in memory
+    with running(*command) as (address, _), Client(address) as client:
+        with pytest.raises(Sim2RealError, match="past the limit"):
+            client(vast)
+        with (
+            zmq.Context.instance().socket(zmq.DEALER) as rogue,
+            rogue.get_monitor_socket(zmq.EVENT_DISCONNECTED) as ear,
+        ):
+            rogue.linger, rogue.reconnect_ivl = 0, -1
+            rogue.connect(address)
+            rogue.send_multipart([b"{}", vast], copy=False)
+            assert ear.poll(60_000) and recv_monitor_message(ear)["event"] == zmq.EVENT_DISCONNECTED
+        for number in range(3000):
+            client.result(client.submit(vast[:2, :2], stream=str(number)))
+        assert client.status()["stream_count"] == 1024

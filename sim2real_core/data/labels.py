@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -65,7 +66,7 @@ def _coco_area(shape: Any, size: Size) -> np.ndarray:
             return np.zeros((height, width), bool)
         shape = coco_mask.merge(coco_mask.frPyObjects([polygon.tolist() for polygon in polygons], height, width))
     elif shape["size"] != [height, width]:
-        raise ValueError(f"a mask is {shape['size'][1]}×{shape['size'][0]}, but its image is {width}×{height}")
+        raise ValueError(f"a mask is {shape['size'][1]!r}×{shape['size'][0]!r}, but its image is {width}×{height}")
     elif isinstance(shape["counts"], list):
         if not 0 <= min(shape["counts"]) <= sum(shape["counts"]) == width * height:
             raise ValueError("a mask's run lengths do not add up to its size")
@@ -133,7 +134,7 @@ def _find_masks(images: Sequence[Path], others: Sequence[Path], top: Path) -> di
 def _find_coco(images: Sequence[Path], others: Sequence[Path]) -> dict[Path, LabelReader]:
     by_name: dict[str, list[Path]] = {}
     for image in images:
-        by_name.setdefault(image.name, []).append(image)
+        by_name.setdefault(normalize("NFC", image.name), []).append(image)
     found: dict[Path, LabelReader] = {}
     for path in others:
         # Other JSON in a dataset, such as camera poses, need not even be valid.
@@ -150,10 +151,9 @@ def _find_coco(images: Sequence[Path], others: Sequence[Path]) -> dict[Path, Lab
                     shapes.setdefault(annotation["image_id"], []).append(annotation)
             for record in document["images"]:
                 name = Path(record["file_name"].replace("\\", "/"))
-                matches = by_name.get(name.name, [])
-                if (
-                    len(matches) > 1
-                ):  # splits may reuse a name: take the one that the annotation file's path is most like
+                matches = by_name.get(normalize("NFC", name.name), [])  # macOS stores accents apart
+                # Splits may reuse a name: take the one that the annotation file's path is most like.
+                if len(matches) > 1:
                     clues = set(names.path_words(path.with_suffix("") / name))
                     matches = [max(matches, key=lambda image: len(clues & set(names.path_words(image))))]
                 if matches and record["id"] in shapes:

@@ -23,7 +23,7 @@ from sim2real_core.fddb.critics import ClassCritic, class_weights
 from sim2real_core.fddb.filters import low_pass
 from sim2real_core.fddb.free import STRIDE, LeanBranch
 from sim2real_core.fddb.method import FDDBMethod
-from sim2real_core.fddb.patches import dino_encoder, encode_pools
+from sim2real_core.fddb.patches import MAX_IMAGES, dino_encoder, encode_pools
 from sim2real_core.fddb.photo_labels import find_backdrop, label_photos, one_hot
 from sim2real_core.fddb.recipes import AlignedRecipe
 from sim2real_core.fddb.regions import shared_regions
@@ -80,6 +80,7 @@ class AlignedMethod(FDDBMethod):
         self.optimizers = {name: Adam(group, betas=(0.5, 0.99), fused=True) for name, group in trained.items()}
 
     def prepare(self, folder: Path, seconds: float) -> None:
+        available = min(len(self.photos.images), MAX_IMAGES)
         if self.classes > 1:
             path = folder / "photo-labels.safetensors"
             if not path.exists():
@@ -95,7 +96,9 @@ class AlignedMethod(FDDBMethod):
         if not self.shared:
             raise Sim2RealError("none of the renders' classes was found in the photos; try --recipe conservative")
         if self.classes > 1:
-            log.info("Found %d of %d classes in %d photos.", len(self.shared), self.classes, len(self.photos.images))
+            log.info("Found %d of %d classes in the photos.", len(self.shared), self.classes)
+        if len(self.photos.images) < available:
+            log.info("There was time to label only %d photos. More --minutes would use more.", len(self.photos.images))
 
     def _predict_labels(self, seconds: float) -> dict[str, Tensor]:
         recipe = self.recipe

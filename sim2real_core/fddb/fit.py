@@ -39,7 +39,8 @@ def fit(
     render_paths, photo_paths = colour_files(sim, sim_entries), colour_files(real, survey(real))
     labels = {}
     if isinstance(recipe, AlignedRecipe) and recipe.use_labels:
-        labels = find_labels(sim, sim_entries)
+        raw = set(render_paths)
+        labels = {path: reader for path, reader in find_labels(sim, sim_entries).items() if path in raw}
         if labels:
             log.info("%d of %d renders have labels.", len(labels), len(render_paths))
             render_paths = list(labels)

@@ -52,8 +52,7 @@ class Server:
         self._context, self._guard = zmq.Context(), None
         self._socket = router = self._context.socket(zmq.ROUTER)
         router.linger, router.ipv6, router.rcvhwm, router.sndhwm = 0, "[" in address, 4, MAX_PENDING
-        # Up to here an oversized part gets an error reply. Past it, ZeroMQ hangs up without reading it.
-        router.maxmsgsize = max(2 * max_message_bytes, 2**24)
+        router.maxmsgsize = protocol.MAX_MESSAGE_BYTES  # at a larger part, ZeroMQ hangs up without reading it
         if keys and pair:
             self._guard = ThreadAuthenticator(self._context)
             self._guard.start()

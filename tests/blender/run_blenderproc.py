@@ -18,7 +18,7 @@ sys.modules[name].SetupUtility = types.SimpleNamespace(setup=lambda *_: None, se
 importlib.import_module("blenderproc.python.utility.Utility").Utility.temp_dir = tempfile.mkdtemp(dir=".")
 # The wheel has no translations, so BlenderProc's switch to English fails.
 initializer = importlib.import_module("blenderproc.python.utility.Initializer")
-source = Path(initializer.__file__).read_text().replace('"en_US"', repr(bpy.context.preferences.view.language))
+source = Path(initializer.__file__).read_text("utf-8").replace('"en_US"', repr(bpy.context.preferences.view.language))
 exec(source, vars(initializer))
 sys.modules["blenderproc"].init = initializer.init
 runpy.run_path(sys.argv[1], run_name="__main__")

@@ -90,6 +90,7 @@ def listens_like_the_sensor():
     wrapped.listen(lambda image: None)
     wrapped.listen(images.put)  # a second listen would crash the bare client
     assert wrapped.attributes["image_size_x"] == "96" and wrapped.type_id == "sensor.camera.rgb"
+    assert carla.command.DestroyActor(wrapped).actor_id == wrapped.id  # as CARLA's own tutorial ends
     frames = [world.tick() for _ in range(12)]
     got = [(images.get(timeout=60), originals.get(timeout=60)) for _ in frames]
     assert [image.frame for image, _ in got] == frames
