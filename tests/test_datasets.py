@@ -14,7 +14,7 @@ from sim2real_core import Sim2RealError
 from sim2real_core.data.labels import find_labels
 from sim2real_core.data.layout import survey
 from sim2real_core.files import exclusive
-from sim2real_core.training.footage import colour_files
+from sim2real_core.training.footage import colour_files, without_twins
 from sim2real_core.training.pool import load_pool
 
 BOXES = {1: (8, 8, 32, 24), 2: (36, 28, 60, 44)}
@@ -278,4 +278,7 @@ def test_a_name_in_an_old_encoding_is_named(tmp_path):
 
 def test_the_add_ons_twins_are_not_taken_for_renders(tmp_path):
     build(tmp_path, dict.fromkeys(["out/1.png", "out/sim2real/1.png", "sim2real/2.png"], picture()))
-    assert colour_files(tmp_path, survey(tmp_path)) == [tmp_path / "out/1.png", tmp_path / "sim2real/2.png"]
+    assert without_twins(colour_files(tmp_path, survey(tmp_path))) == [
+        tmp_path / "out/1.png",
+        tmp_path / "sim2real/2.png",
+    ]

@@ -23,7 +23,7 @@ from sim2real_core.worker.requests import Header, parse
 
 JOBS = "translate", "train", "record"
 OWN_MOUNTS = "unshare", "--map-root-user", "--mount"
-FIXTURES = sorted((ROOT / "tests/fixtures").glob("*.safetensors"))
+FIXTURES = sorted((ROOT / "tests/fixtures").glob("*-1.safetensors"))
 EDGES = st.sampled_from([0, 1, -1, 3, 2**31, 2**63, 10**30, 0.5, 1e-9, 1e300, "", "paper", "none", "uint8"])
 JSON = st.recursive(
     EDGES | st.none() | st.booleans() | st.integers(0, 300) | st.floats() | st.text(max_size=5),

@@ -290,12 +290,17 @@ def test_a_run_begun_with_an_earlier_default_is_finished_with_it(cli, tmp_path, 
         tmp_path / "m.safetensors",
     )
     command = "train", "fddb", "--sim", tmp_path / "sim", "--real", tmp_path / "sim", "--out", out, "--recipe"
+    (
+        put(tmp_path / "sim/rgb/sim2real/0.png", picture(84, 84)),
+        put(tmp_path / "sim/labels/sim2real/0.png", scene(0, (2, 2, 2))[1]),
+    )
     old = put(tmp_path / "old.toml", recipe + f"texture = {texture}".lower())
     assert ("texture" in load_recipe(old).model_dump_json()) == texture and "regions" not in load_recipe(
         old
     ).model_dump_json()
     with monkeypatch.context() as patch:
         patch.setattr("sim2real_core.training.loop.Loop._finish", lambda _: None)
+        patch.setattr("sim2real_core.fddb.fit.without_twins", list)
         assert cli(*command, old)[0] == 0
     status, said = cli(*command, put(tmp_path / "new.toml", recipe))
     assert status == 0 and "Resuming" in said and sim2real_core.load(out).generator.config.texture is texture

@@ -17,7 +17,7 @@ from sim2real_core.data.labels import VOID, LabelReader, find_labels
 from sim2real_core.data.layout import survey, walk
 from sim2real_core.errors import Sim2RealError
 from sim2real_core.threads import read_ahead
-from sim2real_core.training.footage import colour_files
+from sim2real_core.training.footage import colour_files, without_twins
 from sim2real_core.training.pool import MAX_POOL_PIXELS, load_labelled, mark_void
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def evenly(items: Sequence[Item], limit: int) -> list[Item]:
 
 def find(root: Path) -> tuple[list[Path], dict[Path, LabelReader]]:
     entries = survey(root)
-    return sorted(colour_files(root, entries), key=names.natural_order), find_labels(root, entries)
+    return sorted(without_twins(colour_files(root, entries)), key=names.natural_order), find_labels(root, entries)
 
 
 def load(paths: Sequence[Path], labels: dict[Path, LabelReader], limit: int, sides: tuple[int, int] = SIDES) -> Frames:

@@ -1,7 +1,9 @@
 """From two folders to a trained FD-DB model."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -14,19 +16,27 @@ from sim2real_core.errors import Sim2RealError
 from sim2real_core.fddb.aligned import AlignedMethod
 from sim2real_core.fddb.paper import PaperMethod
 from sim2real_core.fddb.recipes import AlignedRecipe, PaperRecipe, load_recipe
-from sim2real_core.training.footage import colour_files, file_prints
+from sim2real_core.training.footage import colour_files, file_prints, without_twins
 from sim2real_core.training.loop import Loop, Run
-from sim2real_core.training.pool import load_pool
+from sim2real_core.training.pool import Pool, load_pool
 
 log = logging.getLogger(__name__)
 
 MAX_SHORT_SIDE = 1080
+Recipe = AlignedRecipe | PaperRecipe
 
 
-def _earlier_defaults(recipe: AlignedRecipe | PaperRecipe) -> Iterator[AlignedRecipe | PaperRecipe]:
-    """What the same command meant in earlier releases. Their checkpoints are finished as they were begun."""
-    for texture in (False, True):
-        yield recipe.model_copy(update={"generator": recipe.generator.model_copy(update={"texture": texture})})
+def _fingerprint(run: Run, recipe: Recipe, renders: Pool, photos: Pool) -> str:
+    return run.fingerprint(recipe, (*renders.images, *renders.labels, *photos.images))
+
+
+def _as_begun(run: Run, recipe: Recipe, choices: Sequence[Pool], photos: Pool) -> tuple[Recipe, Pool]:
+    """A checkpoint is finished as it was begun, though earlier releases had another `texture`, and read twins."""
+    for texture, renders in product((recipe.generator.texture, True, False), choices):
+        earlier = recipe.model_copy(update={"generator": recipe.generator.model_copy(update={"texture": texture})})
+        if run.has_begun(_fingerprint(run, earlier, renders, photos)):
+            return earlier, renders
+    return recipe, choices[0]
 
 
 def fit(
@@ -39,8 +49,7 @@ def fit(
     render_paths, photo_paths = colour_files(sim, sim_entries), colour_files(real, survey(real))
     labels = {}
     if isinstance(recipe, AlignedRecipe) and recipe.use_labels:
-        raw = set(render_paths)
-        labels = {path: reader for path, reader in find_labels(sim, sim_entries).items() if path in raw}
+        labels = find_labels(sim, sim_entries)
         if labels:
             log.info("%d of %d renders have labels.", len(labels), len(render_paths))
             render_paths = list(labels)
@@ -49,7 +58,9 @@ def fit(
                 f"{sim}: has no masks, BOP, COCO or YOLO polygons, which the recipe {recipe_source} needs"
             )
 
-    renders = load_pool(render_paths, labels, (recipe.side, MAX_SHORT_SIDE), recipe.max_images)
+    load_renders = partial(load_pool, labels=labels, sides=(recipe.side, MAX_SHORT_SIDE), limit=recipe.max_images)
+    raw_paths = without_twins(render_paths)
+    renders = load_renders(raw_paths)
     # Large photos come down to the renders' scale, where blur and grain mean the same.
     photos = load_pool(photo_paths, {}, (recipe.side, renders.short_side), recipe.max_images)
     if not recipe_source and renders.classes < 2:
@@ -57,10 +68,10 @@ def fit(
         recipe = load_recipe("conservative")
     log.info("Training on %d renders and %d photos, on %s.", len(renders.images), len(photos.images), device)
 
-    data = (*renders.images, *renders.labels, *photos.images)
     if not run.overwrite and run.checkpoint.exists():
-        recipe = next((old for old in _earlier_defaults(recipe) if run.has_begun(run.fingerprint(old, data))), recipe)
-    fingerprint = run.fingerprint(recipe, data)
+        choices = [renders] if raw_paths == render_paths else [renders, load_renders(render_paths)]
+        recipe, renders = _as_begun(run, recipe, choices, photos)
+    fingerprint = _fingerprint(run, recipe, renders, photos)
     torch.manual_seed(run.seed)
     method = (
         AlignedMethod(recipe, renders, photos, device)

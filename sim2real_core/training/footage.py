@@ -21,12 +21,15 @@ def colour_files(root: Path, entries: Sequence[Entry], *, videos: bool = False) 
     if unclear := [entry for entry in entries if entry.role == "unclear"]:
         log.warning("Leaving out of %s:\n%s", root, describe(unclear))
     paths = [root / entry.path for entry in entries if entry.role == "translate" and (videos or entry.is_image)]
-    # Blender's output folder also holds the add-on's twins, which are neither renders nor photos.
-    twins = {path.parent / "sim2real" / path.name for path in paths}
-    paths = [path for path in paths if path not in twins]
     if not paths:
         raise Sim2RealError(f"{root}: holds no colour images{' or videos' * videos}")
     return paths
+
+
+def without_twins(paths: Sequence[Path]) -> list[Path]:
+    """Blender's output folder also holds the add-on's twins, which are not renders."""
+    twins = {path.parent / "sim2real" / path.name for path in paths}
+    return [path for path in paths if path not in twins]
 
 
 def file_prints(paths: Sequence[Path]) -> list[str]:
