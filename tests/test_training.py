@@ -150,13 +150,33 @@ def test_class_distance_sees_colours_and_not_how_much_there_is_of_them():
     assert class_distance(a, masks, *b) < 0.005 < 0.05 < class_distance(a.flip(1), masks, *b)
 
 
-def test_without_labels_the_default_is_conservative_and_fits_its_minutes(cli, data, tmp_path):
+def test_without_labels_the_default_is_matched_and_fits_its_minutes(cli, data, tmp_path):
     folders = ["--sim", data / "plain", "--real", data / "real", "--out", tmp_path / "m"]
     status, said = cli("train", "fddb", *folders, "--minutes", 0.02)
-    assert status == 0 and "conservative" in said
+    assert status == 0 and "matched" in said
     assert 1 <= modelfile.read(tmp_path / "m")[0].training["steps"] < 1000
-    assert sim2real_core.load(tmp_path / "m").look(picture())["saturation"] == 1
+    assert modelfile.read(tmp_path / "m")[0].training["recipe"]["regions"] == 24
     assert "has no masks" in cli("train", "fddb", *folders, "--recipe", "aligned", "--overwrite")[1]
+
+
+def test_a_run_begun_with_the_conservative_default_is_finished_with_it(cli, data, tmp_path, monkeypatch):
+    command = (
+        "train",
+        "fddb",
+        "--sim",
+        data / "plain",
+        "--real",
+        data / "real",
+        "--out",
+        tmp_path / "m",
+        "--minutes",
+        0.01,
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr("sim2real_core.training.loop.Loop._finish", lambda _: None)
+        assert cli(*command, "--recipe", "conservative")[0] == 0
+    status, said = cli(*command)
+    assert status == 0 and "Resuming" in said and sim2real_core.load(tmp_path / "m").look(picture())["saturation"] == 1
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,8 @@ class AlignedMethod(FDDBMethod):
         renders, photos = encode_pools(self.renders, self.photos, encode, seconds * recipe.label_share, self.device)
         if recipe.regions:
             found = dict(zip(("render", ""), shared_regions(renders, photos, recipe.regions), strict=True))
+            for label, given in zip(found["render"], self.renders.labels, strict=False):
+                label[given == VOID] = VOID  # transparent
         else:
             found = {"": label_photos(renders, self.renders.labels, photos, self.classes, recipe.label_rounds)}
         return {f"{prefix}{i}": label for prefix, labels in found.items() for i, label in enumerate(labels)}

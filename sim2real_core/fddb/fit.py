@@ -1,7 +1,6 @@
 """From two folders to a trained FD-DB model."""
 
 import logging
-from collections.abc import Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -30,13 +29,9 @@ def _fingerprint(run: Run, recipe: Recipe, renders: Pool, photos: Pool) -> str:
     return run.fingerprint(recipe, (*renders.images, *renders.labels, *photos.images))
 
 
-def _as_begun(run: Run, recipe: Recipe, choices: Sequence[Pool], photos: Pool) -> tuple[Recipe, Pool]:
-    """A checkpoint is finished as it was begun, though earlier releases had another `texture`, and read twins."""
-    for texture, renders in product((recipe.generator.texture, True, False), choices):
-        earlier = recipe.model_copy(update={"generator": recipe.generator.model_copy(update={"texture": texture})})
-        if run.has_begun(_fingerprint(run, earlier, renders, photos)):
-            return earlier, renders
-    return recipe, choices[0]
+def _with_earlier_textures(recipe: Recipe) -> list[Recipe]:
+    generators = (recipe.generator.model_copy(update={"texture": texture}) for texture in (True, False))
+    return [recipe.model_copy(update={"generator": generator}) for generator in generators]
 
 
 def fit(
@@ -63,14 +58,19 @@ def fit(
     renders = load_renders(raw_paths)
     # Large photos come down to the renders' scale, where blur and grain mean the same.
     photos = load_pool(photo_paths, {}, (recipe.side, renders.short_side), recipe.max_images)
+    earlier = _with_earlier_textures(recipe)
     if not recipe_source and renders.classes < 2:
-        log.info("The renders have no classes to align, so the conservative recipe is used.")
-        recipe = load_recipe("conservative")
+        log.info("The renders have no classes to align, so the matched recipe looks for some.")
+        recipe, earlier = load_recipe("matched"), [load_recipe("conservative")]
     log.info("Training on %d renders and %d photos, on %s.", len(renders.images), len(photos.images), device)
 
+    # A checkpoint is finished as it was begun, though earlier releases had other defaults, and read twins.
     if not run.overwrite and run.checkpoint.exists():
         choices = [renders] if raw_paths == render_paths else [renders, load_renders(render_paths)]
-        recipe, renders = _as_begun(run, recipe, choices, photos)
+        begun = (
+            pair for pair in product([recipe, *earlier], choices) if run.has_begun(_fingerprint(run, *pair, photos))
+        )
+        recipe, renders = next(begun, (recipe, renders))
     fingerprint = _fingerprint(run, recipe, renders, photos)
     torch.manual_seed(run.seed)
     method = (
