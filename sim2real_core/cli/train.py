@@ -26,7 +26,7 @@ def register(commands: Commands) -> None:
     fddb.add_argument(
         "--sim", type=Path, required=True, metavar="DIR", help="renders, with their labels if they have any"
     )
-    _add_common(fddb, "photos from your camera", "a TOML recipe, or aligned, conservative or paper")
+    _add_common(fddb, "photos from your camera", "a TOML recipe, or aligned, matched, conservative or paper")
     psipd = methods.add_parser("psipd", help="fit ψ-PD to real footage alone")
     _add_common(psipd, "photos or videos from your camera", "a TOML recipe")
     psipd.add_argument("--backbone", choices=("compact", "flux", "wan"), help="default: compact")
