@@ -31,6 +31,7 @@ def _destroy_all() -> None:
     deadline = time.monotonic() + 1
     while callbacks and time.monotonic() < deadline:
         time.sleep(0.005)
+    time.sleep(0.1)  # the thread that let go of the last one, or of the script's own, may still need the interpreter
 
 
 def _interrupt_if_raised(*_: object) -> None:
