@@ -51,8 +51,9 @@ def api(options, _):
         return network(x, network.edit.predict(thumbnail(x, PAPER.side)), torch.randn_like(x), x.new_ones(()))
 
     models = {f"`{x}`": sim2real_core.load(x, str(device), compile=options.compile) for x in ("webcam", "dashcam")}
-    for name in ("aligned", *["paper"] * (not on_cpu)):
-        models[f"recipe `{name}`"] = FDDBTranslator(Generator(BUILT_IN[name].generator), device, "", options.compile)
+    recipes = {"aligned": BUILT_IN["aligned"].adapted(backdrop=True)} | ({} if on_cpu else {"paper": PAPER})
+    for name, recipe in recipes.items():
+        models[f"recipe `{name}`"] = FDDBTranslator(Generator(recipe.generator), device, "", options.compile)
     for width, height in options.sizes:
         runs = {name: partial(model, _tensor(width, height, device)) for name, model in models.items()}
         limits = {name: arithmetic(run, device) for name, run in runs.items()}

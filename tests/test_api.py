@@ -97,7 +97,9 @@ def test_a_mask_protects_pixels_exactly(translator):
 
 @given(st.integers(20, 130), st.integers(60, 130), st.sampled_from([0, 3]))
 def test_tiles_leave_no_seam(height, width, high_pass):
-    translator = FDDBTranslator(lively(GeneratorConfig(width=8, blocks=2, high_pass=high_pass)), torch.device("cpu"))
+    translator = FDDBTranslator(
+        lively(GeneratorConfig(width=8, blocks=2, high_pass=high_pass, palette=True)), torch.device("cpu")
+    )
     image = picture(height, width)
     whole = translator(image)
     translator.pixels_per_pass = 32**2
@@ -185,7 +187,7 @@ def test_reduced_precision_stays_close(translator, monkeypatch):
 def test_a_frame_needs_no_read_back_from_the_device():
     """Meta tensors hold no values, so this fails on anything that a CUDA graph could not capture for that reason."""
     meta = torch.device("meta")
-    translator = FDDBTranslator(lively(GeneratorConfig(width=8, blocks=1, high_pass=2)), meta)
+    translator = FDDBTranslator(lively(GeneratorConfig(width=8, blocks=1, high_pass=2, palette=True)), meta)
     inputs = torch.empty(2, 3, 50, 70), torch.empty(2, 9), torch.zeros(2, dtype=torch.long), torch.ones(2)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "autocast", lambda *_, **__: torch.no_grad())

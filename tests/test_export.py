@@ -1,14 +1,16 @@
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from support import gap, lively, picture, save_model
 
 import sim2real_core
 from sim2real_core.fddb.config import EditConfig, GeneratorConfig
 
 
-def test_the_graph_equals_the_translator_at_any_size(cli, tmp_path):
-    config = GeneratorConfig(width=8, blocks=1, texture="local", edit=EditConfig(grain=(0, 0)))
+def test_the_graph_equals_the_translator_at_any_size(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("sim2real_core.devices.fast_dtype", lambda *_, **__: torch.float32)  # as the graph is
+    config = GeneratorConfig(width=8, blocks=1, texture="local", palette=True, edit=EditConfig(grain=(0, 0)))
     model, target = save_model(tmp_path / "m.safetensors", lively(config)), tmp_path / "m.onnx"
     status, said = cli("export", target, "--model", model)
     assert status == 0, said

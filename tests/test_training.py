@@ -65,6 +65,7 @@ def weights(tmp_path):
 def test_aligned_training_finds_the_camera_and_not_the_scene(cli, arguments, tmp_path):
     status, said = cli(*arguments("aligned", 260, "edit_share = 0.95\nlabel_rounds = 2"))
     assert status == 0 and "Found 3 of 3 classes" in said and "Exposure" in said and "White balance" in said
+    assert "no backdrop" in said and sim2real_core.load(tmp_path / "m.safetensors").generator.config.detail_limit
     render = scene(20, (2, 2, 2))[0]
     assert (
         gap(sim2real_core.load(tmp_path / "m.safetensors")(render), render * 2**-0.5).mean()
@@ -314,10 +315,9 @@ def test_a_run_begun_with_an_earlier_default_is_finished_with_it(cli, tmp_path, 
         put(tmp_path / "sim/rgb/sim2real/0.png", picture(84, 84)),
         put(tmp_path / "sim/labels/sim2real/0.png", scene(0, (2, 2, 2))[1]),
     )
-    old = put(tmp_path / "old.toml", recipe + f"texture = {texture}".lower())
-    assert ("texture" in load_recipe(old).model_dump_json()) == texture and "regions" not in load_recipe(
-        old
-    ).model_dump_json()
+    old = put(tmp_path / "old.toml", f"adapt = false\n{recipe}texture = {texture}".lower())
+    stored = load_recipe(old).model_dump_json()
+    assert ("texture" in stored) == texture and not any(name in stored for name in ("regions", "adapt", "palette"))
     with monkeypatch.context() as patch:
         patch.setattr("sim2real_core.training.loop.Loop._finish", lambda _: None)
         patch.setattr("sim2real_core.fddb.fit.without_twins", list)

@@ -6,6 +6,7 @@ A discriminator that sees whole images learns how the scenes differ, and not how
 import logging
 from collections.abc import Sequence
 from copy import deepcopy
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -20,21 +21,27 @@ from sim2real_core.devices import mixed_precision
 from sim2real_core.errors import Sim2RealError
 from sim2real_core.fddb import losses
 from sim2real_core.fddb.critics import ClassCritic, class_weights
+from sim2real_core.fddb.crops import Batch, PairedCrops
+from sim2real_core.fddb.decoys import Decoys
+from sim2real_core.fddb.edit import adjust_colour, clip
 from sim2real_core.fddb.filters import low_pass
 from sim2real_core.fddb.free import STRIDE, LeanBranch
 from sim2real_core.fddb.method import FDDBMethod
+from sim2real_core.fddb.palette import Palette
 from sim2real_core.fddb.patches import MAX_IMAGES, dino_encoder, encode_pools
-from sim2real_core.fddb.photo_labels import find_backdrop, label_photos, one_hot
+from sim2real_core.fddb.photo_labels import find_backdrop, label_photos
 from sim2real_core.fddb.recipes import AlignedRecipe
 from sim2real_core.fddb.regions import shared_regions
 from sim2real_core.pixels import luma
 from sim2real_core.training.method import descend, weighted_sum
-from sim2real_core.training.pool import ClassCrops, Pool
+from sim2real_core.training.pool import Pool
 
 log = logging.getLogger(__name__)
 
 POINTS_PER_CLASS = 512
 EMA = 0.995
+PALETTE_SHARE, PALETTE_UPDATES, PALETTE_RATE = 0.05, 10, 1e-2
+"""Its share of what the edit stage leaves, its updates in each step, and its learning rate."""
 COVER = 0.5
 """The critic scores a cell for the class that covers most of it. Outlines that it did not score would grow halos."""
 
@@ -66,13 +73,16 @@ class AlignedMethod(FDDBMethod):
         super().__init__(recipe, renders, device)
         self.recipe, self.renders, self.photos = recipe, renders, photos
         self.classes = recipe.regions + 1 if recipe.regions else renders.classes
+        self.decoys: Decoys | None = None
         self.result = deepcopy(self.generator).requires_grad_(False)
         self.register_buffer("updates", torch.tensor(0))
         trained = {"edit": list(self.generator.edit.parameters())}
+        if self.generator.palette:
+            trained["palette"] = list(self.generator.palette.parameters())
         if self.generator.free:
             backbone, widths = pretrained.stages(recipe.critic_model, (1, 2))
             self.backbone = backbone.eval().requires_grad_(False)
-            self.critic = ClassCritic(self.classes, widths)
+            self.critic = ClassCritic(self.classes * (1 + recipe.generator.palette), widths)  # and their decoys
             self.segmenter = nn.Conv2d(recipe.generator.width, self.classes, 1)
             trained["free"] = [*self.generator.free.parameters(), *self.segmenter.parameters()]
             trained["critic"] = list(self.critic.parameters())
@@ -90,13 +100,14 @@ class AlignedMethod(FDDBMethod):
                 _relabelled(self.photos, stored, ""),
                 _relabelled(self.renders, stored, "render"),
             )
-        self.crops = ClassCrops(self.renders, self.recipe.side), ClassCrops(self.photos, self.recipe.side)
-        self.shared = sorted(self.crops[0].anchors.keys() & self.crops[1].anchors.keys())
-        self.backdrop = find_backdrop(self.renders.labels)
-        if not self.shared:
+        backdrop = find_backdrop(self.renders.labels)
+        self.crops = PairedCrops(self.renders, self.photos, self.recipe.side, self.classes, backdrop)
+        if self.generator.palette and backdrop is not None and backdrop in self.crops.shared:
+            self.decoys = Decoys(self.renders, self.photos, backdrop, self.device)
+        if not self.crops.shared:
             raise Sim2RealError("none of the renders' classes was found in the photos; try --recipe conservative")
         if self.classes > 1:
-            log.info("Found %d of %d classes in the photos.", len(self.shared), self.classes)
+            log.info("Found %d of %d classes in the photos.", len(self.crops.shared), self.classes)
         if len(self.photos.images) < available:
             log.info("There was time to label only %d photos. More --minutes would use more.", len(self.photos.images))
 
@@ -113,57 +124,72 @@ class AlignedMethod(FDDBMethod):
         return {f"{prefix}{i}": label for prefix, labels in found.items() for i, label in enumerate(labels)}
 
     def step(self, progress: float, rng: np.random.Generator) -> dict[str, Tensor]:
-        # Near the objects, the backdrop is only the table. The clutter that fools a user's model lies further off.
-        classes = [self.backdrop] * (self.recipe.batch // 3) if self.backdrop in self.shared else []
-        classes += np.resize(rng.permutation(self.shared), self.recipe.batch - len(classes)).tolist()
-        (x, labels, sources), (real, real_labels, _) = (crops.sample(classes, rng, self.device) for crops in self.crops)
-        masks, real_masks = one_hot(labels, self.classes), one_hot(real_labels, self.classes)
-        # A class that the photos lack has nothing to be compared with.
-        masks[:, [value for value in range(self.classes) if value not in self.shared]] = 0
-
-        free = self.generator.free
+        free, palette = self.generator.free, self.generator.palette
         edit_end = 1.0 if free is None else self.recipe.edit_share * self.recipe.generator.use_edit
-        editing = progress < edit_end
-        self.stage = "edit" if editing else "free"
-        remaining = 1 - progress / edit_end if editing else (1 - progress) / (1 - edit_end)
-        for optimizer in self.optimizers.values():
-            optimizer.param_groups[0]["lr"] = self.recipe.learning_rate * min(1.0, 2.5 * remaining) * (1 + editing)
-
-        with torch.set_grad_enabled(editing):
-            theta = self.parameters_for(sources)
-            y_edit = self.generator.base(x, theta, torch.randn_like(x))
-        if editing:
-            return self._edit_step(theta, y_edit, masks, real, real_masks)
+        if progress < edit_end:
+            self._enter("edit", progress / edit_end, 2 * self.recipe.learning_rate)
+            return self._edit_step(self.crops.sample(self.recipe.batch, rng, self.device))
+        palette_end = edit_end + (1 - edit_end) * PALETTE_SHARE * bool(self.decoys)
+        if palette and self.decoys and progress < palette_end:
+            self._enter("palette", (progress - edit_end) / (palette_end - edit_end), PALETTE_RATE)
+            return self._palette_step(palette, self.decoys)
+        self._enter("free", (progress - palette_end) / (1 - palette_end), self.recipe.learning_rate)
         assert isinstance(free, LeanBranch)
-        return self._free_step(free, x, labels, y_edit, masks, real, real_masks)
+        return self._free_step(free, self._free_crops.sample(self.recipe.batch, rng, self.device))
 
-    def _edit_step(
-        self, theta: Tensor, y_edit: Tensor, masks: Tensor, real: Tensor, real_masks: Tensor
-    ) -> dict[str, Tensor]:
+    def _enter(self, stage: str, progress: float, rate: float) -> None:
+        self.stage = stage
+        for optimizer in self.optimizers.values():
+            optimizer.param_groups[0]["lr"] = rate * min(1.0, 2.5 * (1 - progress))
+
+    @cached_property
+    def _typical(self) -> Tensor:
+        """The mean edit parameters, once their stage is over."""
+        with torch.no_grad():
+            return self.some_parameters().mean(0, keepdim=True)
+
+    def _painted(self, x: Tensor) -> Tensor:
+        """What becomes of each colour in a typical render, before the free branch."""
+        assert self.generator.palette
+        x, config = self.generator.palette(x), self.generator.config
+        return clip(adjust_colour(x, self._typical), x, config.headroom) if config.use_edit else x
+
+    @cached_property
+    def _free_crops(self) -> PairedCrops:
+        if not self.decoys:
+            return self.crops
+        pools = self.decoys.marked(self.renders, self._painted), self.decoys.marked(self.photos)
+        return PairedCrops(*pools, self.recipe.side, self.classes, self.decoys.backdrop, decoys=True)
+
+    def _palette_step(self, palette: Palette, decoys: Decoys) -> dict[str, Tensor]:
+        for _ in range(PALETTE_UPDATES):
+            terms = {"colour": decoys.distance(self._painted), "roughness": palette.roughness()}
+            restraint = 3 * terms["roughness"] + 0.02 * palette.changes.abs().mean()
+            descend(self.optimizers["palette"], terms["colour"] + restraint)
+        self.result.load_state_dict(self.generator.state_dict())
+        return terms
+
+    def _edit_step(self, batch: Batch) -> dict[str, Tensor]:
         def described(images: Tensor) -> Tensor:
             """Colour, and the fine detail that tells blur and grain."""
             grey = luma(images)
             return torch.cat([images, 2 * (grey - low_pass(grey, 0.7))], dim=1)
 
+        theta = self.parameters_for(batch.sources)
+        y_edit = self.generator.base(batch.renders, theta, torch.randn_like(batch.renders))
         terms = {
-            "colour": class_distance(described(y_edit), masks, described(real), real_masks),
+            "colour": class_distance(described(y_edit), batch.masks, described(batch.photos), batch.photo_masks),
             "edit": losses.edit_regulariser(theta, self.generator.edit.identity),
         }
         descend(self.optimizers["edit"], terms["colour"] + self.recipe.weights.edit * terms["edit"])
         self.result.edit.load_state_dict(self.generator.edit.state_dict())
         return terms
 
-    def _free_step(
-        self,
-        free: LeanBranch,
-        x: Tensor,
-        labels: Tensor,
-        y_edit: Tensor,
-        masks: Tensor,
-        real: Tensor,
-        real_masks: Tensor,
-    ) -> dict[str, Tensor]:
-        weights = self.recipe.weights
+    def _free_step(self, free: LeanBranch, batch: Batch) -> dict[str, Tensor]:
+        weights, (x, labels, sources, masks, real, real_masks) = self.recipe.weights, batch
+        with torch.no_grad():
+            x = self.generator.palette(x) if self.generator.palette else x
+            y_edit = self.generator.base(x, self.parameters_for(sources), torch.randn_like(x))
         with mixed_precision(self.device, training=True):
             few_real = real[: max(1, len(real) // 4)]
             trunk = free.encode(torch.cat([x, few_real]))

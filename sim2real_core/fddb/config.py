@@ -58,6 +58,8 @@ class GeneratorConfig(Settings):
     blocks: Annotated[int, Field(ge=1, le=16)] = 6
     texture: Annotated[Texture, Field(exclude_if=lambda on: not on)] = False
     """Whether the lean branch also draws single pixels. "local" draws none on flat areas, where they form a grid."""
+    palette: Annotated[bool, Field(exclude_if=lambda on: not on)] = False
+    """Whether a table of colours repaints the render first. It goes with the free branch: `edit_only` leaves it out."""
     high_pass: Annotated[float, Field(ge=0, le=32)] = 0.0
     """σ of Eq. 2 in pixels. 0 lets the free branch change every frequency."""
     detail_limit: Annotated[float, Field(ge=0, le=8)] = 0.0

@@ -14,6 +14,7 @@ from sim2real_core.devices import pick_device
 from sim2real_core.errors import Sim2RealError
 from sim2real_core.fddb.aligned import AlignedMethod
 from sim2real_core.fddb.paper import PaperMethod
+from sim2real_core.fddb.photo_labels import find_backdrop
 from sim2real_core.fddb.recipes import AlignedRecipe, PaperRecipe, load_recipe
 from sim2real_core.training.footage import colour_files, file_prints, without_twins
 from sim2real_core.training.loop import Loop, Run
@@ -29,9 +30,10 @@ def _fingerprint(run: Run, recipe: Recipe, renders: Pool, photos: Pool) -> str:
     return run.fingerprint(recipe, (*renders.images, *renders.labels, *photos.images))
 
 
-def _with_earlier_textures(recipe: Recipe) -> list[Recipe]:
+def _earlier_defaults(recipe: Recipe) -> list[Recipe]:
     generators = (recipe.generator.model_copy(update={"texture": texture}) for texture in (True, False))
-    return [recipe.model_copy(update={"generator": generator}) for generator in generators]
+    fixed = {"adapt": False} if isinstance(recipe, AlignedRecipe) else {}
+    return [recipe.model_copy(update={"generator": generator, **fixed}) for generator in generators]
 
 
 def fit(
@@ -58,7 +60,7 @@ def fit(
     renders = load_renders(raw_paths)
     # Large photos come down to the renders' scale, where blur and grain mean the same.
     photos = load_pool(photo_paths, {}, (recipe.side, renders.short_side), recipe.max_images)
-    earlier = _with_earlier_textures(recipe)
+    earlier = _earlier_defaults(recipe)
     if not recipe_source and renders.classes < 2:
         log.info("The renders have no classes to align, so the matched recipe looks for some.")
         recipe, earlier = load_recipe("matched"), [load_recipe("conservative")]
@@ -72,6 +74,12 @@ def fit(
         )
         recipe, renders = next(begun, (recipe, renders))
     fingerprint = _fingerprint(run, recipe, renders, photos)
+    if isinstance(recipe, AlignedRecipe) and renders.classes > 1:
+        given, recipe = recipe, recipe.adapted(backdrop=find_backdrop(renders.labels) is not None)
+        if recipe.generator.palette:
+            log.info("One class fills most of the renders. It is taken as a backdrop, and will be repainted.")
+        elif recipe != given:
+            log.info("The renders have no backdrop, so only the camera's settings and fine detail will change.")
     torch.manual_seed(run.seed)
     method = (
         AlignedMethod(recipe, renders, photos, device)

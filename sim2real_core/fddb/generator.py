@@ -7,6 +7,7 @@ from sim2real_core.fddb.config import GeneratorConfig
 from sim2real_core.fddb.edit import EditBranch, clip
 from sim2real_core.fddb.filters import low_pass, radius
 from sim2real_core.fddb.free import LeanBranch, PaperBranch
+from sim2real_core.fddb.palette import Palette
 from sim2real_core.pixels import luma
 
 DETAIL_SIGMA = 0.66
@@ -17,6 +18,7 @@ class Generator(nn.Module):
         super().__init__()
         self.config = config
         self.edit = EditBranch(config.edit)
+        self.palette = Palette() if config.palette else None
         self.free: LeanBranch | PaperBranch | None = None
         if config.free == "lean":
             self.free = LeanBranch(config.width, config.blocks, config.texture)
@@ -50,5 +52,7 @@ class Generator(nn.Module):
 
     def forward(self, x: Tensor, theta: Tensor, noise: Tensor, gate: Tensor | None) -> Tensor:
         """Eq. 1. With no gate the free branch does not run."""
+        if self.palette and gate is not None:
+            x = torch.lerp(x, self.palette(x), gate)
         y_edit = self.base(x, theta, noise)
         return y_edit if self.free is None or gate is None else self.fuse(x, y_edit, self.free(x), gate)

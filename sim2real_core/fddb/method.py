@@ -41,6 +41,9 @@ class FDDBMethod(Method):
     def parameters_for(self, renders: list[int]) -> Tensor:
         return self.generator.edit.predict(to_batch([self.thumbnails[index] for index in renders], self.device))
 
+    def some_parameters(self) -> Tensor:
+        return self.parameters_for(list(range(min(len(self.thumbnails), 64))))
+
     def export(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         return self.result.config.model_dump(), self.result.state_dict()
 
@@ -51,7 +54,7 @@ class FDDBMethod(Method):
     def summary(self) -> str:
         if not self.result.config.use_edit:
             return "This recipe has no edit branch, so there are no camera settings to show."
-        theta = self.parameters_for(list(range(min(len(self.thumbnails), 64)))).cpu()
+        theta = self.some_parameters().cpu()
         lines = ["What the camera does to a typical render (and the range over most of them):"]
         for name, values in zip(IDENTITY, theta.quantile(torch.tensor([0.5, 0.05, 0.95]), dim=0).T, strict=True):
             title, unit = _CAMERA_TERMS[name]

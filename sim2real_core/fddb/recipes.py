@@ -49,6 +49,8 @@ class AlignedRecipe(Recipe):
 
     weights: AlignedWeights = AlignedWeights()
     use_labels: bool = True
+    adapt: Annotated[bool, Field(exclude_if=lambda on: not on)] = False
+    """Whether the renders decide how much may change: see `adapted`."""
     regions: Annotated[int, Field(ge=0, le=63, exclude_if=lambda count: not count)] = 0
     """If set, the classes are this many kinds of region that are found in both renders and photos."""
     label_share: Share = 0.15
@@ -61,7 +63,25 @@ class AlignedRecipe(Recipe):
     def _check_branch(self) -> Self:
         if self.generator.free == "paper":
             raise ValueError('the paper\'s free branch is trained by base = "paper"')
+        if self.generator.palette and self.generator.free == "none":
+            raise ValueError("the palette needs a free branch")
         return self
+
+    def adapted(self, *, backdrop: bool) -> Self:
+        """A backdrop is repainted. Without one every pixel is some class, and the free branch keeps to fine detail.
+
+        Left free there, it marks each class with a look that no photo has, and a user's model learns those marks.
+        A recipe that sets its own bounds on the free branch is left as it is.
+        """
+        config = self.generator
+        if not self.adapt or config.free == "none" or config.high_pass or config.detail_limit:
+            return self
+        if backdrop:
+            return self.model_copy(update={"generator": config.model_copy(update={"palette": True})})
+        if not config.use_edit:
+            return self
+        held = config.model_copy(update={"high_pass": 3.0, "detail_limit": 1.5})
+        return self.model_copy(update={"generator": held, "edit_share": max(self.edit_share, 0.2)})
 
 
 class PaperWeights(Settings):
@@ -105,11 +125,13 @@ class PaperRecipe(Recipe):
     def _check_branch(self) -> Self:
         if self.generator.free == "lean":
             raise ValueError('the lean free branch is trained by base = "aligned"')
+        if self.generator.palette:
+            raise ValueError('the palette is trained by base = "aligned"')
         return self
 
 
 BUILT_IN: dict[str, AlignedRecipe | PaperRecipe] = {
-    "aligned": AlignedRecipe(generator=GeneratorConfig(texture="local")),
+    "aligned": AlignedRecipe(generator=GeneratorConfig(texture="local"), adapt=True),
     "matched": AlignedRecipe(generator=GeneratorConfig(texture="local"), use_labels=False, regions=24),
     # With no classes to compare, a difference in colour may be the scene's and not the camera's.
     "conservative": AlignedRecipe(
