@@ -48,6 +48,13 @@ def test_decoys_are_asked_for_more_often_but_only_if_the_photos_have_some(clutte
     assert (wanted[:, 0] > 0.6).float().mean() == pytest.approx(share, abs=0.02)
 
 
+def test_a_class_that_the_photos_lack_is_to_keep_its_colours():
+    photos = pool(GREY)
+    photos.labels[0][:] = 0
+    decoys = Decoys(pool(GREY), photos, 0, CPU)
+    assert decoys.distance(lambda x: x.where(x[:, :1] < 0.6, 0.35)) > decoys.distance(lambda x: x) + 0.05
+
+
 def test_decoys_are_a_class_for_the_critic_and_backdrop_for_the_generator():
     photos = pool(GREY, RED)
     photos.images[0][:, :28, 28:32] = torch.tensor(RED).view(3, 1, 1)  # the label falls short of the outline

@@ -65,12 +65,12 @@ def _add_video_stream(output: OutputContainer, source: VideoStream, first: Video
     assert isinstance(stream, VideoStream)
     stream.width, stream.height = first.width, first.height
     odd = bool(first.width % 2 or first.height % 2)
-    stream.pix_fmt = _pixel_format(encoder, first.format, full_chroma=odd and codec in ("h264", "hevc"))
+    stream.pix_fmt = layout = _pixel_format(encoder, first.format, full_chroma=odd and codec in ("h264", "hevc"))
     if source.time_base and suffix != ".avi":  # AVI counts in whole frames
         stream.time_base = stream.codec_context.time_base = source.time_base
     if source.sample_aspect_ratio:
         stream.codec_context.sample_aspect_ratio = source.sample_aspect_ratio
-    if first.format.is_rgb == stream.format.is_rgb:
+    if first.format.is_rgb == VideoFormat(layout).is_rgb:
         for tag in _COLOUR_TAGS:
             setattr(stream.codec_context, tag, getattr(first, tag))
     if first.rotation:
@@ -110,6 +110,7 @@ def _transcode(source: InputContainer, output: OutputContainer, suffix: str, tra
         packets = count = 0
         with av.open(source.name, options=_CONTAINERS) as again:
             for packet in again.demux(again.streams.video[0], *again.streams.audio):
+                assert packet.stream is not None
                 if packet.stream.index not in sounds:
                     packets += bool(packet.size)
                     for frame in packet.decode():

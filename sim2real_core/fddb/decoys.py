@@ -44,9 +44,8 @@ class Decoys:
     def __init__(self, renders: Pool, photos: Pool, backdrop: int, device: torch.device) -> None:
         self.backdrop, self.classes, self.device = backdrop, renders.classes, device
         made, seen = _colours_by_class(renders), _colours_by_class(photos)
-        shared = sorted(made.keys() & seen.keys())
         shares = torch.zeros(self.classes, LEVELS**3)
-        for value in shared:
+        for value in seen:
             shares[value] = _bins(seen[value]).bincount(minlength=LEVELS**3) / POINTS
         odds, mimicked = (shares / (shares[backdrop] + 1 / POINTS)).max(0)
         self.kinds = torch.where(odds > ODDS, self.classes + mimicked, backdrop).to(torch.int8)
@@ -54,8 +53,9 @@ class Decoys:
 
         chances = torch.where(self.kinds[_bins(seen[backdrop])] == backdrop, 1, EMPHASIS)
         seen[backdrop] = seen[backdrop][chances.multinomial(POINTS, True, generator=torch.Generator().manual_seed(0))]
-        self.made, self.wanted = (torch.stack([points[v] for v in shared]).to(device) for points in (made, seen))
-        weights = torch.tensor([max(len(shared) - 1, 1) if value == backdrop else 1 for value in shared])
+        wanted = made | seen  # a class that the photos lack keeps its colours
+        self.made, self.wanted = (torch.stack([points[v] for v in made]).to(device) for points in (made, wanted))
+        weights = torch.tensor([max(len(made) - 1, 1) if value == backdrop else 1 for value in made])
         self.weights = (weights / weights.sum()).to(device)
 
     def distance(self, paint: Paint) -> Tensor:
