@@ -51,9 +51,10 @@ def api(options, _):
         return network(x, network.edit.predict(thumbnail(x, PAPER.side)), torch.randn_like(x), x.new_ones(()))
 
     models = {f"`{x}`": sim2real_core.load(x, str(device), compile=options.compile) for x in ("webcam", "dashcam")}
-    recipes = {"aligned": BUILT_IN["aligned"].adapted(backdrop=True)} | ({} if on_cpu else {"paper": PAPER})
+    recipes = {f"recipe `{name}`": BUILT_IN[name] for name in ("aligned", *["paper"] * (not on_cpu))}
+    recipes["recipe `aligned` with a palette"] = BUILT_IN["aligned"].adapted(backdrop=True)
     for name, recipe in recipes.items():
-        models[f"recipe `{name}`"] = FDDBTranslator(Generator(recipe.generator), device, "", options.compile)
+        models[name] = FDDBTranslator(Generator(recipe.generator), device, "", options.compile)
     for width, height in options.sizes:
         runs = {name: partial(model, _tensor(width, height, device)) for name, model in models.items()}
         limits = {name: arithmetic(run, device) for name, run in runs.items()}

@@ -116,7 +116,10 @@ def film(path, frames):
     """A lossless video."""
     with av.open(str(path), "w") as output:
         stream = output.add_stream("ffv1", 10)
-        (stream.height, stream.width), stream.pix_fmt = frames[0].shape[:2], "bgr0"
+        (stream.codec_context.height, stream.codec_context.width), stream.codec_context.pix_fmt = (
+            frames[0].shape[:2],
+            "bgr0",
+        )
         for frame in frames:
             output.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")))
         output.mux(stream.encode())

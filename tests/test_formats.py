@@ -175,7 +175,7 @@ def test_multipart_exr(translate, tmp_path):
 def write_video(path, codec="libx264", layout="yuv420p", size=(48, 64), colourspace=2, sound=False):
     with av.open(str(path), "w", options={"movflags": "faststart"} if path.suffix == ".mp4" else {}) as file:
         stream = file.add_stream(codec, Fraction(30000, 1001))
-        stream.height, stream.width, stream.pix_fmt = *size, layout
+        stream.codec_context.height, stream.codec_context.width, stream.codec_context.pix_fmt = *size, layout
         stream.codec_context.colorspace = colourspace
         if sound:  # as a phone records
             stream.set_display_rotation(90)

@@ -63,16 +63,17 @@ def _add_video_stream(output: OutputContainer, source: VideoStream, first: Video
         options = options | {"bf": "0"}  # AVI has no times to put reordered frames back in order
     stream = output.add_stream(encoder, source.guessed_rate or source.average_rate, options)
     assert isinstance(stream, VideoStream)
-    stream.width, stream.height = first.width, first.height
+    context = stream.codec_context
+    context.width, context.height = first.width, first.height
     odd = bool(first.width % 2 or first.height % 2)
-    stream.pix_fmt = layout = _pixel_format(encoder, first.format, full_chroma=odd and codec in ("h264", "hevc"))
+    context.pix_fmt = layout = _pixel_format(encoder, first.format, full_chroma=odd and codec in ("h264", "hevc"))
     if source.time_base and suffix != ".avi":  # AVI counts in whole frames
-        stream.time_base = stream.codec_context.time_base = source.time_base
+        stream.time_base = context.time_base = source.time_base
     if source.sample_aspect_ratio:
-        stream.codec_context.sample_aspect_ratio = source.sample_aspect_ratio
+        context.sample_aspect_ratio = source.sample_aspect_ratio
     if first.format.is_rgb == VideoFormat(layout).is_rgb:
         for tag in _COLOUR_TAGS:
-            setattr(stream.codec_context, tag, getattr(first, tag))
+            setattr(context, tag, getattr(first, tag))
     if first.rotation:
         stream.set_display_rotation(first.rotation)
     return stream
@@ -86,7 +87,7 @@ def _pixels(frame: VideoFrame) -> tuple[np.ndarray, str]:
 def _twin(pixels: np.ndarray, layout: str, frame: VideoFrame, stream: VideoStream) -> VideoFrame:
     tags = stream.codec_context
     twin = VideoFrame.from_ndarray(pixels, layout).reformat(
-        format=stream.pix_fmt, dst_colorspace=tags.colorspace, dst_color_range=tags.color_range, interpolation=_EXACT
+        format=tags.pix_fmt, dst_colorspace=tags.colorspace, dst_color_range=tags.color_range, interpolation=_EXACT
     )
     twin.pts, twin.time_base = frame.pts, frame.time_base
     return twin
@@ -94,10 +95,10 @@ def _twin(pixels: np.ndarray, layout: str, frame: VideoFrame, stream: VideoStrea
 
 def _transcode(source: InputContainer, output: OutputContainer, suffix: str, translate: Translate) -> None:
     video = source.streams.video[0]
-    video.thread_type = "AUTO"
+    video.codec_context.thread_type = "AUTO"
     if video.metadata.get("alpha_mode", video.metadata.get("ALPHA_MODE")) == "1":
         raise Sim2RealError("WebM's separate alpha would be lost; save it as ProRes 4444, FFV1 or PNG frames")
-    check_size(video.width, video.height)
+    check_size(video.codec_context.width, video.codec_context.height)
     first = next(source.decode(video), None)
     if first is None:
         raise Sim2RealError("it has no frames")
@@ -156,8 +157,8 @@ def read_frames(path: Path) -> Iterator[np.ndarray]:
     """H×W×3 uint8, turned as a player would show them."""
     with _opened(path) as source:
         video = source.streams.video[0]
-        video.thread_type = "AUTO"
-        check_size(video.width, video.height)
+        video.codec_context.thread_type = "AUTO"
+        check_size(video.codec_context.width, video.codec_context.height)
         for frame in source.decode(video):
             yield np.rot90(frame.to_ndarray(format="rgb24", interpolation=_EXACT), round(frame.rotation / 90))
 
