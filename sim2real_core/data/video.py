@@ -93,12 +93,18 @@ def _twin(pixels: np.ndarray, layout: str, frame: VideoFrame, stream: VideoStrea
     return twin
 
 
-def _transcode(source: InputContainer, output: OutputContainer, suffix: str, translate: Translate) -> None:
+def _pictures(source: InputContainer) -> VideoStream:
+    """The first video stream, ready to decode."""
     video = source.streams.video[0]
     video.codec_context.thread_type = "AUTO"
+    check_size(video.codec_context.width, video.codec_context.height)
+    return video
+
+
+def _transcode(source: InputContainer, output: OutputContainer, suffix: str, translate: Translate) -> None:
+    video = _pictures(source)
     if video.metadata.get("alpha_mode", video.metadata.get("ALPHA_MODE")) == "1":
         raise Sim2RealError("WebM's separate alpha would be lost; save it as ProRes 4444, FFV1 or PNG frames")
-    check_size(video.codec_context.width, video.codec_context.height)
     first = next(source.decode(video), None)
     if first is None:
         raise Sim2RealError("it has no frames")
@@ -156,10 +162,7 @@ def frame_count(path: Path) -> int:
 def read_frames(path: Path) -> Iterator[np.ndarray]:
     """H×W×3 uint8, turned as a player would show them."""
     with _opened(path) as source:
-        video = source.streams.video[0]
-        video.codec_context.thread_type = "AUTO"
-        check_size(video.codec_context.width, video.codec_context.height)
-        for frame in source.decode(video):
+        for frame in source.decode(_pictures(source)):
             yield np.rot90(frame.to_ndarray(format="rgb24", interpolation=_EXACT), round(frame.rotation / 90))
 
 

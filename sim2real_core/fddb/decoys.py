@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sim2real_core.data.labels import VOID
 from sim2real_core.fddb.losses import sliced_wasserstein
 from sim2real_core.training.pool import Pool, to_batch
 
@@ -36,7 +37,7 @@ def _colours_by_class(pool: Pool) -> dict[int, Tensor]:
     colours = torch.cat([image[:, ::CELL, ::CELL].flatten(1).T for image, _ in pairs])
     labels = torch.cat([label[::CELL, ::CELL].flatten() for _, label in pairs])
     rng = np.random.default_rng(0)
-    groups = {value: colours[labels == value] for value in labels[labels >= 0].unique().tolist()}
+    groups = {value: colours[labels == value] for value in labels[labels != VOID].unique().tolist()}
     return {value: group[rng.integers(len(group), size=POINTS)] / 255 for value, group in groups.items()}
 
 
